@@ -1,0 +1,70 @@
+"""Deterministic simulation testing for Python, as Hypothesis state machines."""
+
+from holdback.core.steps import (
+    advance,
+    call,
+    crash,
+    fail,
+    heal,
+    hold,
+    land_late,
+    lose_reply,
+    outage,
+    release,
+    reseed,
+    restart,
+    skew,
+)
+from holdback.engine.arguments import drawn, draws, ref
+from holdback.engine.machine import Simulation, eventually
+from holdback.engine.world import Call, Node, World
+from holdback.errors import (
+    Deadlock,
+    Escape,
+    HoldbackError,
+    LimitExceeded,
+    NeverFinishes,
+    Nondeterminism,
+    Spinning,
+    StaleExample,
+    Stuck,
+    UsageError,
+)
+from holdback.testing import Failure, SearchResult, search
+
+__all__ = [
+    "Call",
+    "Deadlock",
+    "Escape",
+    "Failure",
+    "HoldbackError",
+    "LimitExceeded",
+    "NeverFinishes",
+    "Node",
+    "Nondeterminism",
+    "SearchResult",
+    "Simulation",
+    "Spinning",
+    "StaleExample",
+    "Stuck",
+    "UsageError",
+    "World",
+    "advance",
+    "call",
+    "crash",
+    "drawn",
+    "draws",
+    "eventually",
+    "fail",
+    "heal",
+    "hold",
+    "land_late",
+    "lose_reply",
+    "outage",
+    "ref",
+    "release",
+    "reseed",
+    "restart",
+    "search",
+    "skew",
+]

@@ -1,0 +1,300 @@
+"""Locks, and everything in ``threading`` and ``queue`` that is built from them.
+
+The lock types themselves are patched, so a lock is the same object inside and outside a
+simulation. Events, queues and the rest run their own code on top of them.
+"""
+
+import functools
+import queue
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from holdback.adapter import (
+    Patch,
+    Process,
+    Scheduler,
+    Task,
+    current_scheduler,
+    current_task,
+    intercept,
+    is_program,
+    register,
+    simulate,
+    wake_all,
+)
+from holdback.errors import UsageError
+from holdback.private import stdlib
+from holdback.private.stdlib import Lock, RLock
+
+_OPERATION = "operation"
+_TAKE = {Lock: Lock.acquire, RLock: RLock.acquire}
+_GIVE = {Lock: Lock.release, RLock: RLock.release}
+
+
+@dataclass(slots=True)
+class _Hold:
+    lock: Any
+    kind: type
+    # None for the machine's own code.
+    owner: Task | None
+    # Taken by `with`, so that no other task will be the one to release it.
+    scoped: bool
+    taken_in: str
+    depth: int = 1
+
+
+class _Locks:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.holds: dict[int, _Hold] = {}
+        self.waiters: dict[int, list[Task]] = {}
+
+    def take(self, hold: _Hold) -> None:
+        self.holds[id(hold.lock)] = hold
+        if hold.owner is not None and _Locks not in hold.owner.process.data:
+            process = hold.owner.process
+            process.data[_Locks] = True
+            process.on_death.append(lambda: self._free(process))
+
+    def give(self, lock: Any, kind: type) -> None:
+        self.holds.pop(id(lock), None)
+        _GIVE[kind](lock)
+        waiters = self.waiters.get(id(lock))
+        while waiters:
+            waiter = waiters.pop(0)
+            if waiter.waiting is not None:
+                waiter.wake()
+                break
+
+    def _free(self, process: Process | None) -> None:
+        for hold in list(self.holds.values()):
+            if hold.owner is not None and process in (None, hold.owner.process):
+                self.give(hold.lock, hold.kind)
+
+    def close(self) -> None:
+        self._free(None)
+
+
+def caller(depth: int = 3) -> str | None:
+    """The function of the tested program that called the patched method, if it was one."""
+    try:
+        code = sys._getframe(depth).f_code
+    except ValueError:
+        return None
+    return code.co_name if is_program(code.co_filename) else None
+
+
+def _acquire(
+    task: Task, lock: Any, kind: type, site: str | None, timeout: float | None, scoped: bool
+) -> bool:
+    locks = task.scheduler.state(_Locks)
+    name = "Lock" if kind is Lock else "RLock"
+    if site:
+        task.point(f"{name}.acquire in {site}", id(lock), True)
+    clock = task.scheduler.clock
+    deadline = None if timeout is None else clock.now + timeout
+
+    def blockers() -> Iterator[tuple[Task, str]]:
+        hold = locks.holds.get(id(lock))
+        if hold and hold.owner and (hold.scoped or hold.owner is not task):
+            yield hold.owner, f"holds that {name}" + (hold.taken_in and f", from {hold.taken_in}")
+
+    while True:
+        hold = locks.holds.get(id(lock))
+        if hold is None:
+            # If this waits, it is for a real thread, which will not be long.
+            if not _TAKE[kind](lock, False) and not _TAKE[kind](lock, True, 0.2):
+                hold = locks.holds[id(lock)] = _Hold(lock, kind, None, False, "")
+            else:
+                locks.take(_Hold(lock, kind, task, scoped, site or ""))
+                return True
+        if kind is RLock and hold.owner is task:
+            hold.depth += 1
+            return True
+        if timeout is not None and timeout <= 0:
+            return False
+        what = f"the {name} in {site}" if site else task.data.get(_OPERATION, f"a {name}")
+        woken = task.wait(what, locks.waiters.setdefault(id(lock), []), timeout, blockers)
+        if deadline is not None:
+            timeout = deadline - clock.now if woken else 0
+
+
+def _release(task: Task, lock: Any, kind: type, site: str | None) -> None:
+    locks = task.scheduler.state(_Locks)
+    hold = locks.holds.get(id(lock))
+    if not task.process.alive:
+        if hold is not None and hold.owner is task:
+            locks.give(lock, kind)
+        return
+    if kind is RLock:
+        if hold is None or hold.owner is not task:
+            raise RuntimeError("cannot release un-acquired lock")
+        if hold.depth > 1:
+            hold.depth -= 1
+            return
+    what = f"{'Lock' if kind is Lock else 'RLock'}.release in {site}"
+    if site:
+        task.point(what, id(lock), True)
+    locks.give(lock, kind)
+    if site:
+        task.point(f"after {what}", id(lock))
+
+
+def _patience(blocking: bool, timeout: float) -> float | None:
+    if not blocking and timeout != -1:
+        raise ValueError("can't specify a timeout for a non-blocking call")
+    if timeout < 0 and timeout != -1:
+        raise ValueError("timeout value must be positive")
+    return 0 if not blocking else None if timeout == -1 else timeout
+
+
+def _acquire_outside_tasks(lock: Any, blocking: bool, timeout: float) -> bool:
+    scheduler = current_scheduler()
+    if scheduler is None:
+        return bool(_TAKE[Lock](lock, blocking, timeout))
+    locks = scheduler.state(_Locks)
+    hold = locks.holds.get(id(lock))
+    if hold is not None and hold.owner is not None:
+        if _patience(blocking, timeout) is not None:
+            return False
+        raise UsageError(
+            f"The machine's {scheduler.phase} waits for a lock that {hold.owner.label} holds, and "
+            "no task runs meanwhile. Read the state without the lock, or from node.call(...)."
+        )
+    taken = bool(_TAKE[Lock](lock, blocking, timeout))
+    if taken:
+        locks.take(_Hold(lock, Lock, None, False, ""))
+    return taken
+
+
+def _lock_patches(kind: type) -> list[Patch]:
+    def acquirer(scoped: bool) -> Any:
+        def acquire(real: Any, lock: Any, blocking: bool = True, timeout: float = -1) -> bool:
+            task = current_task()
+            if task is not None:
+                return _acquire(task, lock, kind, caller(), _patience(blocking, timeout), scoped)
+            if kind is Lock:
+                return _acquire_outside_tasks(lock, blocking, timeout)
+            return bool(real(lock, blocking, timeout))
+
+        return acquire
+
+    def release(_: Any, lock: Any, *__: Any) -> None:
+        task = current_task()
+        if task is not None:
+            _release(task, lock, kind, caller())
+        elif kind is Lock and (scheduler := current_scheduler()) is not None:
+            scheduler.state(_Locks).give(lock, kind)
+        else:
+            _GIVE[kind](lock)
+
+    return [
+        intercept(kind, "acquire", acquirer(False)),
+        intercept(kind, "__enter__", acquirer(True)),
+        intercept(kind, "release", release),
+        intercept(kind, "__exit__", release),
+    ]
+
+
+def _is_owned(task: Task, _: Any, lock: Any) -> bool:
+    hold = task.scheduler.state(_Locks).holds.get(id(lock))
+    return hold is not None and hold.owner is task
+
+
+def _release_fully(task: Task, _: Any, lock: Any) -> _Hold:
+    locks = task.scheduler.state(_Locks)
+    hold = locks.holds[id(lock)]
+    locks.give(lock, RLock)
+    return hold
+
+
+def _restore(task: Task, _: Any, lock: Any, saved: _Hold) -> None:
+    _acquire(task, lock, RLock, None, None, saved.scoped)
+    task.scheduler.state(_Locks).holds[id(lock)] = saved
+
+
+def _operation(
+    name: str, writes: bool, task: Task, real: Any, instance: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    site = caller()
+    if site is None:
+        return real(instance, *args, **kwargs)
+    if not task.process.alive and name.endswith("release"):
+        return None
+    what = f"{name} in {site}"
+    event = task.point(what, id(instance), writes)
+    task.data[_OPERATION] = what
+    try:
+        result = real(instance, *args, **kwargs)
+    finally:
+        task.data.pop(_OPERATION, None)
+    if isinstance(result, bool):
+        event.result = str(result)
+    if name in ("Queue.put", "Queue.get"):
+        task.made_progress()
+    # What a task does to plain memory just after a signal races with the task that it woke.
+    if writes and not name.endswith(("acquire", "notify", "notify_all")):
+        task.point(f"after {what}", id(instance))
+    return result
+
+
+def operations(cls: type, changes: str, reads: str = "", label: str = "") -> list[Patch]:
+    """Makes points of these methods, when the tested program calls them."""
+    aliases = {"__enter__": "acquire", "__exit__": "release"}
+    patches = []
+    for method in (*changes.split(), *reads.split()):
+        name = f"{label or cls.__name__}.{aliases.get(method, method.removesuffix('_nowait'))}"
+        handler = functools.partial(_operation, name, method in changes.split())
+        patches.append(simulate(cls, method, handler))
+    return patches
+
+
+def _simple_get(real: Any, fifo: Any, block: bool = True, timeout: float | None = None) -> Any:
+    task = current_task()
+    if task is None:
+        return real(fifo, block, timeout)
+    clock = task.scheduler.clock
+    deadline = None if timeout is None else clock.now + timeout
+    waiters = task.scheduler.state(_Locks).waiters.setdefault(id(fifo), [])
+    while block and fifo.empty():
+        left = None if deadline is None else deadline - clock.now
+        if not task.wait(task.data.get(_OPERATION, "work"), waiters, left):
+            break
+    return real(fifo, False)
+
+
+def _simple_put(real: Any, fifo: Any, item: Any, *_: Any, **__: Any) -> None:
+    real(fifo, item)
+    scheduler = current_scheduler()
+    if scheduler is not None:
+        wake_all(scheduler.state(_Locks).waiters.get(id(fifo), []))
+
+
+@register("threading")
+def _patches() -> list[Patch]:
+    guard = "acquire release __enter__ __exit__"
+    return [
+        *_lock_patches(Lock),
+        *_lock_patches(RLock),
+        simulate(Lock, "locked", functools.partial(_operation, "Lock.locked", False)),
+        simulate(RLock, stdlib.RLOCK_IS_OWNED, _is_owned),
+        simulate(RLock, stdlib.RLOCK_SAVE, _release_fully),
+        simulate(RLock, stdlib.RLOCK_RESTORE, _restore),
+        intercept(queue.SimpleQueue, "get", _simple_get),
+        intercept(queue.SimpleQueue, "put", _simple_put),
+        intercept(queue.SimpleQueue, "put_nowait", _simple_put),
+        *operations(queue.SimpleQueue, "put put_nowait get get_nowait", "empty qsize", "Queue"),
+        *operations(
+            queue.Queue, "put put_nowait get get_nowait task_done join", "empty full qsize"
+        ),
+        *operations(threading.Event, "set clear wait", "is_set"),
+        *operations(threading.Condition, "__enter__ __exit__ wait wait_for notify notify_all"),
+        *operations(threading.Semaphore, guard),
+        *operations(threading.BoundedSemaphore, "release", label="Semaphore"),
+        *operations(threading.Barrier, "wait reset abort"),
+        *operations(threading.Timer, "cancel"),
+        *operations(Future, "set_result set_exception cancel", "done"),
+    ]

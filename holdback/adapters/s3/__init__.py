@@ -1,0 +1,1 @@
+"""boto3's S3 client on moto's state."""

@@ -1,0 +1,194 @@
+"""Routes a task's AWS calls to the simulated S3, and keeps its clients away from real AWS."""
+
+import sys
+import weakref
+from typing import Any
+
+import botocore.session
+
+from holdback.adapter import (
+    Patch,
+    Scheduler,
+    Task,
+    acting_as,
+    current_scheduler,
+    current_task,
+    injected,
+    intercept,
+    register,
+    simulate,
+)
+from holdback.adapters import entropy
+from holdback.adapters.guards import escape, refuse_outside_tasks
+from holdback.errors import Escape
+from holdback.private import botocore as private
+
+_CALL = "S3 call"
+
+
+class _NoNetwork:
+    """The transport of a client made in a simulation, should it outlive that."""
+
+    def send(self, request: Any) -> None:
+        raise Escape("This client was made inside a simulation, which is over. Make a new one.")
+
+    def close(self) -> None:
+        pass
+
+
+_stock: weakref.WeakKeyDictionary[Any, tuple[object, bool]] = weakref.WeakKeyDictionary()
+
+
+def _is_stock(events: Any) -> bool:
+    """Whether the program has registered no handlers of its own."""
+    version = private.handlers_version(events)
+    known = _stock.get(events)
+    if known is None or known[0] is not version:
+        known = _stock[events] = (version, private.has_only_stock_handlers(events))
+    return known[1]
+
+
+def _fingerprint(client: Any) -> list[int]:
+    parts = [private.handlers_version(client.meta.events), *vars(client.meta.config).values()]
+    return [*map(id, parts), len(vars(client)), len(vars(client.meta))]
+
+
+# Making a client takes as long as a whole run, so those that a run left untouched are kept.
+_spare: dict[object, list[tuple[Any, list[int]]]] = {}
+_MAX_KINDS = 32
+
+
+class _Clients:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.lent: list[tuple[object, Any, list[int]]] = []
+        self.budgets: dict[int, Any] = {}
+
+    def close(self) -> None:
+        for budget in self.budgets.values():
+            private.refill(budget)
+        if len(_spare) > _MAX_KINDS:
+            _spare.clear()
+        for key, client, fingerprint in reversed(self.lent):
+            # Adaptive mode keeps a rate limiter, which has no reset.
+            adaptive = (client.meta.config.retries or {}).get("mode") == "adaptive"
+            if _fingerprint(client) == fingerprint and not adaptive:
+                _spare.setdefault(key, []).append((client, fingerprint))
+
+
+def _create_client(real: Any, session: Any, *args: Any, **kwargs: Any) -> Any:
+    scheduler = current_scheduler()
+    if scheduler is None:
+        return real(session, *args, **kwargs)
+    task, key = current_task(), None
+    if task is not None and not task.quiet and _is_stock(private.session_events(session)):
+        config = kwargs.get("config")
+        options = repr((args, kwargs | {"config": config and private.config_key(config)}))
+        key = (options, private.session_key(session))
+    if key is not None and _spare.get(key):
+        client, fingerprint = _spare[key].pop()
+    else:
+        with acting_as(scheduler.server):
+            private.share_service_models(session)
+            with entropy.unnoticed(scheduler.server):
+                client = real(session, *args, **kwargs)
+        # One made by an import is the module's for good, in later tests too.
+        if task is not None and not task.quiet:
+            private.set_http_session(client, _NoNetwork())
+        _is_stock(client.meta.events)
+        fingerprint = _fingerprint(client)
+    if key is not None:
+        scheduler.state(_Clients).lent.append((key, client, fingerprint))
+    return client
+
+
+def _credentials(real: Any, session: Any) -> Any:
+    # Looking for real ones may read files, run programs and call the metadata service.
+    return real(session) if current_scheduler() is None else private.DUMMY_CREDENTIALS
+
+
+def _spend(task: Task, real: Any, budget: Any, amount: int) -> Any:
+    budgets = task.scheduler.state(_Clients).budgets
+    if id(budget) not in budgets:
+        budgets[id(budget)] = budget
+        private.refill(budget)
+    return real(budget, amount)
+
+
+def _api_call(real: Any, client: Any, operation: str, params: dict[str, Any]) -> Any:
+    task = current_task()
+    if task is None:
+        refuse_outside_tasks("boto3", "self.bucket.keys(), self.bucket.read(key)")
+        return real(client, operation, params)
+    service = client.meta.service_model.service_name
+    if service != "s3":
+        escape(task, f"calls the AWS service {service} ({operation})")
+    if not task.process.alive:
+        task.die()
+    return _call_s3(task, real, client, operation, params)
+
+
+def _call_s3(task: Task, real: Any, client: Any, operation: str, params: dict[str, Any]) -> Any:
+    s3 = _s3()
+    scheduler = task.scheduler
+    store = scheduler.state(s3.store.Store)
+    plain = not scheduler.detailed and s3.fast.serves(store, operation, params)
+    if plain and _is_stock(client.meta.events):
+        request = s3.fast.FastRequest(store, client, operation, params)
+        return request.call(task, bool(scheduler.state(_Clients).budgets))
+    call = _Call(store, client, operation, params)
+    outer, task.data[_CALL] = task.data.get(_CALL), call
+    try:
+        # botocore draws an id for each call, which the fast path has no use for.
+        with entropy.unnoticed(task):
+            return real(client, operation, params)
+    except Exception as error:
+        if call.request is not None and call.request.faulted:
+            injected(error)
+        raise
+    finally:
+        task.data[_CALL] = outer
+
+
+class _Call:
+    def __init__(self, store: Any, client: Any, operation: str, params: dict[str, Any]) -> None:
+        self.arguments = (store, client, operation, params)
+        self.request: Any = None
+
+
+def _send(task: Task, _: Any, endpoint: Any, prepared: Any) -> Any:
+    call = task.data[_CALL]
+    call.request = _s3().full.FullRequest(*call.arguments)
+    call.request.load(prepared)
+    return call.request.send(task)
+
+
+def _s3() -> Any:
+    """The rest of this package. It imports moto, which is slow, so it waits for first use."""
+    if "holdback.adapters.s3.fast" not in sys.modules:
+        with acting_as(None):
+            import holdback.adapters.s3.fast  # noqa: F401
+    return sys.modules["holdback.adapters.s3"]
+
+
+def patches() -> list[Patch]:
+    return [
+        intercept(*private.API_CALL, _api_call),
+        simulate(*private.SEND, _send),
+        simulate(*private.SIGN, lambda _, real, *a, **k: private.sign_with_dummy(real, *a, **k)),
+        simulate(*private.SPEND_RETRY_BUDGET, _spend),
+        # Most of what a new session costs, spent on checking botocore's own handlers.
+        simulate(*private.CHECK_HANDLER, lambda *_: None),
+        intercept(botocore.session.Session, "create_client", _create_client),
+        intercept(botocore.session.Session, "get_credentials", _credentials),
+    ]
+
+
+@register("moto.core.botocore_stubber")
+def _past_mock_aws() -> list[Patch]:
+    stubber = sys.modules["moto.core.botocore_stubber"].BotocoreStubber
+    return [simulate(stubber, "__call__", lambda *_, **__: None)]
+
+
+@register("boto3.s3.transfer")
+def _no_native_transfers() -> list[Patch]:
+    return [simulate(sys.modules["boto3.s3.transfer"], "_should_use_crt", lambda *_: False)]

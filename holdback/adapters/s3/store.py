@@ -1,0 +1,76 @@
+"""A run's buckets, and the view of them that checks use."""
+
+import bisect
+from typing import Any
+
+from holdback.adapter import Scheduler, Table
+from holdback.private import moto
+
+
+class Store:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler = scheduler
+        self.backend = moto.Backend()
+        self.buckets = self.backend.buckets
+        # Set once an object has tags, parts or headers that only the full path reports.
+        self.has_unusual_objects = False
+        self._names: dict[str, list[str]] = {}
+
+    def names(self, bucket: str) -> list[str]:
+        """The bucket's keys in order. Kept, because checks list them after every step."""
+        if bucket not in self._names:
+            self._names[bucket] = moto.names(self.buckets[bucket]) if bucket in self.buckets else []
+        return self._names[bucket]
+
+    def under(self, bucket: str, prefix: str) -> range:
+        names = self.names(bucket)
+        start = bisect.bisect_left(names, prefix)
+        return range(start, bisect.bisect_left(names, prefix + "\U0010ffff", start))
+
+    def changed(self, bucket: str, key: str | None = None) -> None:
+        """Brings the order up to date after a write to one key, or to any."""
+        names = self._names.get(bucket)
+        if key is None or names is None or bucket not in self.buckets:
+            self._names.pop(bucket, None)
+            return
+        index = bisect.bisect_left(names, key)
+        listed = names[index : index + 1] == [key]
+        if moto.lookup(self.buckets[bucket], key) is None:
+            del names[index : index + listed]
+        elif not listed:
+            names.insert(index, key)
+
+    def lookup(self, bucket: str, key: str, version: str | None = None) -> Any:
+        return moto.lookup(self.buckets[bucket], key, version) if bucket in self.buckets else None
+
+    def snapshot(self) -> dict[str, Table]:
+        return {
+            f"bucket {name}": (
+                ["key", "content"],
+                [[key, self.lookup(name, key).value] for key in self.names(name)[:1000]],
+            )
+            for name in self.buckets
+        }
+
+    def close(self) -> None:
+        self.backend.close()
+
+
+class Bucket:
+    """What a bucket holds right now. Looking is not a request, and is never held or failed."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self._store = store
+        self.name = name
+
+    def keys(self, prefix: str = "") -> list[str]:
+        """The keys that start with ``prefix``, in order."""
+        span = self._store.under(self.name, prefix)
+        return self._store.names(self.name)[span.start : span.stop]
+
+    def read(self, key: str) -> bytes:
+        """The object's content. Raises KeyError if there is none."""
+        found = self._store.lookup(self.name, key)
+        if found is None:
+            raise KeyError(key)
+        return bytes(found.value)

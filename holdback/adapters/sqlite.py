@@ -1,0 +1,413 @@
+"""Real SQLite, with each statement a point and each busy wait in simulated time."""
+
+import contextlib
+import functools
+import os
+import re
+import sqlite3
+import weakref
+from collections.abc import Callable, Iterator
+from sqlite3 import Connection, Cursor
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from holdback.adapter import (
+    Patch,
+    Scheduler,
+    Table,
+    Task,
+    current_scheduler,
+    current_task,
+    injected,
+    intercept,
+    register,
+    simulate,
+    wake_all,
+)
+from holdback.adapters import files, sqlite_functions
+from holdback.adapters.guards import escape, refuse_outside_tasks
+from holdback.adapters.sqlite_functions import Unsimulated
+from holdback.adapters.threads import OWN_THREAD
+
+_execute, _commit, _rollback = Cursor.execute, Connection.commit, Connection.rollback
+_close = Connection.close
+_READS = ("SELECT", "PRAGMA", "EXPLAIN", "VALUES", "WITH")
+_ENDINGS = ("COMMIT", "END", "RELEASE")
+# SQLite's own longest pause between two tries for a lock.
+_RETRY_EVERY = 0.1
+
+
+class _Connection(Connection):
+    """Unlike its base, this can be referred to weakly, so dropping it still frees its locks."""
+
+
+def _query(connection: Connection, sql: str) -> list[Any]:
+    return _execute(Cursor(connection), sql).fetchall()
+
+
+class _Tracked:
+    def __init__(self, connection: Connection, path: str, timeout: float) -> None:
+        try:
+            self.get: Callable[[], Connection | None] = weakref.ref(connection)
+        except TypeError:
+            self.get = lambda: connection
+        self.path = path
+        self.name = files.relative(path) or os.path.basename(path) or ":memory:"
+        self.timeout = timeout
+        # Who may use it, if it checks: a thread of the program's own, or None for the others.
+        self.thread: tuple[Task | None] | None = None
+        self.user: Task | None = None
+        self.cursors: weakref.WeakSet[Cursor] = weakref.WeakSet()
+        self.adopted = False
+
+    def release(self) -> None:
+        connection = self.get()
+        if connection is None:
+            return
+        with contextlib.suppress(sqlite3.ProgrammingError):  # closed already
+            # A half-read cursor would keep its read lock past the close.
+            for cursor in list(self.cursors):
+                Cursor.close(cursor)
+            if self.adopted:
+                _rollback(connection)
+                _query(connection, f"PRAGMA busy_timeout = {round(self.timeout * 1000)}")
+            else:
+                _close(connection)
+
+
+class _Databases:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.connections: dict[int, _Tracked] = {}
+        self.waiters: list[Task] = []
+        self.paths: dict[str, str] = {}
+        self._seen: dict[str, dict[str, Table]] = {}
+
+    def add(self, connection: Connection, path: str, timeout: float) -> _Tracked:
+        tracked = self.connections[id(connection)] = _Tracked(connection, path, timeout)
+        if path:
+            self.paths[path] = tracked.name
+        sqlite_functions.override(connection)
+        return tracked
+
+    def of(self, connection: Connection) -> _Tracked:
+        tracked = self.connections.get(id(connection))
+        if tracked is None or tracked.get() is not connection:
+            # Opened before the simulation, at import time for example.
+            path = _query(connection, "PRAGMA database_list")[0][2]
+            timeout = _query(connection, "PRAGMA busy_timeout")[0][0] / 1000
+            _query(connection, "PRAGMA busy_timeout = 0")
+            tracked = self.add(connection, path, timeout)
+            tracked.adopted = True
+        return tracked
+
+    def snapshot(self) -> dict[str, Table]:
+        for path, name in self.paths.items():
+            # While a writer locks readers out, the committed rows are those last seen.
+            with contextlib.suppress(sqlite3.Error):
+                self._seen[path] = _read_tables(path, name) if os.path.exists(path) else {}
+        return {name: table for tables in self._seen.values() for name, table in tables.items()}
+
+    def close(self) -> None:
+        for tracked in self.connections.values():
+            tracked.release()
+
+
+def _read_tables(path: str, name: str) -> dict[str, Table]:
+    tables: dict[str, Table] = {}
+    with contextlib.closing(Unsimulated(path, timeout=0)) as reader:
+        listing = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY 1"
+        for (table,) in _query(reader, listing):
+            quoted = table.replace('"', '""')
+            cursor = _execute(Cursor(reader), f'SELECT * FROM "{quoted}" LIMIT 1000')
+            columns = [column[0] for column in cursor.description]
+            tables[f"SQLite {name}: {table}"] = (columns, [list(row) for row in cursor])
+    return tables
+
+
+def _connect(real: Any, *args: Any, **kwargs: Any) -> Any:
+    if current_scheduler() is not None and len(args) < 6:
+        kwargs.setdefault("factory", _Connection)
+    return real(*args, **kwargs)
+
+
+_PARAMETERS = ("database", "timeout", "detect_types", "isolation_level", "check_same_thread")
+_MORE_PARAMETERS = ("factory", "cached_statements", "uri")
+
+
+def _init(real: Any, connection: Connection, *args: Any, **kwargs: Any) -> None:
+    scheduler, task = current_scheduler(), current_task()
+    if scheduler is None or isinstance(connection, Unsimulated):
+        real(connection, *args, **kwargs)
+        return
+    options = dict(zip(_PARAMETERS + _MORE_PARAMETERS, args, strict=False)) | kwargs
+    database = options.pop("database")
+    path = os.fsdecode(database)
+    if path.startswith("file:"):
+        path = "" if "mode=memory" in path else unquote(urlsplit(path).path)
+    path = "" if path == ":memory:" else path
+    if task is not None:
+        if not task.process.alive:
+            task.die()
+        if not re.search("mode=ro|immutable=1", os.fsdecode(database)):
+            _refuse_existing(task, path)
+    elif path and files.relative(path) is None and os.path.exists(path):
+        real(connection, *args, **kwargs)
+        return
+    real(connection, database, **options | {"timeout": 0, "check_same_thread": False})
+    state = scheduler.state(_Databases)
+    tracked = state.add(connection, path, options.get("timeout", 5.0))
+    if task is not None:
+        if options.get("check_same_thread", True):
+            tracked.thread = (_thread_of(task),)
+
+        def on_death() -> None:
+            tracked.release()
+            wake_all(state.waiters)
+
+        task.process.on_death.append(on_death)
+
+
+def _refuse_existing(task: Task, path: str) -> None:
+    """A database from before the run is somebody's data, and no two runs would start the same."""
+    known = task.scheduler.state(_Databases).paths
+    outside = path and path not in known and files.relative(path) is None
+    if outside and os.path.isfile(path) and os.path.getsize(path):
+        remedy = "Keep databases under node.disk or world.disk, which are new in each run."
+        escape(task, f"opens the existing database {path}", remedy)
+
+
+def _thread_of(task: Task) -> Task | None:
+    # Boots and calls stand for the process's main thread, however many of them overlap.
+    return task if task.data.get(OWN_THREAD) else None
+
+
+@functools.lru_cache(maxsize=2048)
+def _describe(sql: str) -> tuple[str, str, bool]:
+    text = " ".join(sql.split()).rstrip(";")
+    word = re.match(r"(?:\s+|--[^\n]*|/\*.*?\*/)*(\w*)", sql, re.DOTALL)
+    verb = word[1].upper() if word else ""
+    changes = verb == "WITH" and re.search(r"\b(INSERT|UPDATE|DELETE)\b", sql, re.IGNORECASE)
+    return text or "(empty)", verb, verb not in _READS or bool(changes)
+
+
+def _would_wait(connection: Connection, sql: str, error: sqlite3.OperationalError) -> bool:
+    """Whether real SQLite calls the busy handler here. It does not where that could deadlock."""
+    verb = _describe(sql)[1]
+    if error.sqlite_errorcode == sqlite3.SQLITE_BUSY_SNAPSHOT:
+        return False
+    if verb in _ENDINGS:
+        return True
+    try:
+        if verb == "PRAGMA" and "journal_mode" in sql.lower():
+            # Changing the journal waits for readers, but not for a writer.
+            _query(connection, "BEGIN IMMEDIATE")
+            _query(connection, "ROLLBACK")
+        else:
+            # Refused as "locked" exactly when this connection is reading already.
+            _query(connection, "PRAGMA wal_checkpoint(PASSIVE)")
+    except sqlite3.OperationalError as probe:
+        return verb != "PRAGMA" and probe.sqlite_errorcode & 0xFF != sqlite3.SQLITE_LOCKED
+    return True
+
+
+def _statement(
+    task: Task, connection: Connection, sql: str, parameters: Any, run: Callable[[], Any]
+) -> Any:
+    if isinstance(connection, Unsimulated) or not isinstance(sql, str):
+        return run()
+    if not task.process.alive:
+        task.die()
+    scheduler = task.scheduler
+    state = scheduler.state(_Databases)
+    tracked = state.of(connection)
+    if tracked.thread is not None and tracked.thread[0] is not _thread_of(task):
+        raise sqlite3.ProgrammingError(
+            "SQLite objects created in a thread can only be used in that same thread."
+        )
+    what, _, writes = _describe(sql)
+    event = task.point(what, tracked.path or id(connection), writes, "SQLite")
+    if scheduler.detailed:
+        event.detail = {"database": tracked.name, "parameters": repr(parameters or "").strip("'")}
+    tracked.user = task
+    changes = connection.total_changes
+    try:
+        result = _until_not_busy(task, state, tracked, connection, sql, run)
+    except sqlite3.Error as error:
+        event.result = str(error)
+        raise
+    finally:
+        if state.waiters:
+            wake_all(state.waiters)
+    if writes:
+        scheduler.state(files.Disks).written[tracked.path] = task.process.node
+        changes = connection.total_changes - changes
+        if changes:
+            event.result = f"{changes} row{'s' * (changes != 1)}"
+            task.made_progress()
+    if isinstance(result, Cursor) and result.description is not None:
+        tracked.cursors.add(result)
+    return result
+
+
+def _until_not_busy(
+    task: Task,
+    state: _Databases,
+    tracked: _Tracked,
+    connection: Connection,
+    sql: str,
+    run: Callable[[], Any],
+) -> Any:
+    scheduler = task.scheduler
+    deadline = scheduler.clock.now + tracked.timeout
+    shown = stalled = False
+
+    def blockers() -> Iterator[tuple[Task, str]]:
+        for other in state.connections.values():
+            rival = other.get()
+            if other is not tracked and other.path == tracked.path and other.user and rival:
+                with contextlib.suppress(sqlite3.ProgrammingError):
+                    if rival.in_transaction:
+                        yield other.user, "has a transaction open"
+
+    while True:
+        # The program's own SQL functions run inside SQLite, where a task cannot be held.
+        task.quiet += 1
+        try:
+            return run()
+        except sqlite3.OperationalError as error:
+            busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+            left = deadline - scheduler.clock.now
+            if busy and left <= 0 and stalled:
+                injected(error)
+            if not busy or left <= 0 or not _would_wait(connection, sql, error):
+                raise
+        finally:
+            task.quiet -= 1
+        pause = min(left, _RETRY_EVERY)
+        what = f"the lock on {tracked.name}"
+        if not task.wait(what, state.waiters, pause, None if shown else blockers):
+            stalled |= scheduler.traps.holding > 0
+        shown = True
+
+
+def _outside_tasks(connection: Connection, sql: Any) -> None:
+    scheduler = current_scheduler()
+    if scheduler is not None and scheduler.phase == "rule" and isinstance(sql, str):
+        tracked = scheduler.state(_Databases).connections.get(id(connection))
+        if (
+            tracked is not None
+            and tracked.path
+            and tracked.get() is connection
+            and _describe(sql)[2]
+        ):
+            refuse_outside_tasks("SQLite", "sqlite3.connect(path).execute('SELECT ...')")
+
+
+def _cursor_execute(real: Any, cursor: Cursor, sql: str, parameters: Any = (), /) -> Any:
+    task, connection = current_task(), cursor.connection
+    if task is None:
+        _outside_tasks(connection, sql)
+        return real(cursor, sql, parameters)
+    run = functools.partial(real, cursor, sql, parameters)
+    if isinstance(sql, str) and "busy_timeout" in sql.lower() and _describe(sql)[1] == "PRAGMA":
+        run = functools.partial(_with_real_timeout, task, connection, run)
+    return _statement(task, connection, sql, parameters, run)
+
+
+def _with_real_timeout(task: Task, connection: Connection, run: Callable[[], Any]) -> Any:
+    tracked = task.scheduler.state(_Databases).of(connection)
+    _query(connection, f"PRAGMA busy_timeout = {round(tracked.timeout * 1000)}")
+    try:
+        return run()
+    finally:
+        tracked.timeout = _query(connection, "PRAGMA busy_timeout")[0][0] / 1000
+        _query(connection, "PRAGMA busy_timeout = 0")
+
+
+def _execute_many(task: Task, real: Any, cursor: Cursor, sql: str, rows: Any, /) -> Any:
+    pending = list(rows)
+    done = 0
+
+    def remaining() -> Iterator[Any]:
+        nonlocal done
+        while done < len(pending):
+            yield pending[done]
+            done += 1
+
+    return _statement(task, cursor.connection, sql, pending, lambda: real(cursor, sql, remaining()))
+
+
+def _split(script: str) -> Iterator[str]:
+    statement = ""
+    for piece in script.split(";"):
+        statement += piece + ";"
+        if sqlite3.complete_statement(statement):
+            yield statement
+            statement = ""
+    yield statement[:-1]
+
+
+def _execute_script(task: Task, _: Any, cursor: Cursor, script: str, /) -> Cursor:
+    connection = cursor.connection
+    if getattr(connection, "autocommit", -1) == -1:
+        Connection.commit(connection)
+    for sql in _split(script):
+        if _describe(sql)[1]:
+            # After a comment, sqlite3 still sees the verb; after a semicolon, it opens no BEGIN.
+            run = functools.partial(_query, connection, ";" + sql)
+            if "busy_timeout" in sql.lower():
+                run = functools.partial(_with_real_timeout, task, connection, run)
+            _statement(task, connection, sql, None, run)
+    return cursor
+
+
+def _through_cursor(name: str) -> Patch:
+    def run(real: Any, connection: Connection, *args: Any) -> Any:
+        if current_scheduler() is None:
+            return real(connection, *args)
+        return getattr(Connection.cursor(connection), name)(*args)
+
+    return intercept(Connection, name, run)
+
+
+def _end_transaction(sql: str, task: Task, real: Any, connection: Connection) -> None:
+    if not task.process.alive:
+        task.die()
+    if connection.in_transaction:
+        _statement(task, connection, sql, None, lambda: real(connection))
+    else:
+        real(connection)
+        wake_all(task.scheduler.state(_Databases).waiters)
+
+
+def _leave(task: Task, _: Any, connection: Connection, kind: Any, *__: Any) -> bool:
+    if kind is None:
+        try:
+            _end_transaction("COMMIT", task, _commit, connection)
+        except sqlite3.Error:
+            _end_transaction("ROLLBACK", task, _rollback, connection)
+            raise
+    else:
+        _end_transaction("ROLLBACK", task, _rollback, connection)
+    return False
+
+
+def _close_connection(task: Task, real: Any, connection: Connection) -> None:
+    real(connection)
+    wake_all(task.scheduler.state(_Databases).waiters)
+
+
+@register("sqlite3")
+def _patches() -> list[Patch]:
+    return [
+        intercept(sqlite3, "connect", _connect),
+        intercept(Connection, "__init__", _init),
+        intercept(Cursor, "execute", _cursor_execute),
+        simulate(Cursor, "executemany", _execute_many),
+        simulate(Cursor, "executescript", _execute_script),
+        *(_through_cursor(name) for name in ("execute", "executemany", "executescript")),
+        simulate(Connection, "commit", functools.partial(_end_transaction, "COMMIT")),
+        simulate(Connection, "rollback", functools.partial(_end_transaction, "ROLLBACK")),
+        simulate(Connection, "__exit__", _leave),
+        simulate(Connection, "close", _close_connection),
+    ]

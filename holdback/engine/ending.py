@@ -1,0 +1,114 @@
+"""How every run ends: heal, release, restart, let time pass, then check."""
+
+from collections.abc import Callable
+
+from holdback.core.clock import SECOND, microseconds
+from holdback.core.steps import RequestFault, hold
+from holdback.core.task import Task
+from holdback.core.waits import unfinished
+from holdback.engine.executor import Run, returned_a_value
+
+# Timers that are already set get this long to fire, even if nothing waits for them.
+_LINGER = 60
+# A call gets the longest `within`, and at least this; an hour if there is no @eventually.
+_LEAST_PATIENCE, _DEFAULT_PATIENCE = 600, 3600
+# Past that, it still gets as long as this many timers take: one long sleep is not a hang.
+_SPARE_TIMERS = 200
+
+
+def _heal(run: Run) -> None:
+    run.boot()
+    run.traps.improvise = None
+    run.traps.stop_repeating()
+    down = [node for node in run.world.nodes.values() if not node.up]
+    held = any(placed.task and placed.task.process.alive for placed in run.traps.open)
+    if run.scheduler.outages or run.clock.skews or down or held:
+        run.announce("end").result = "faults heal, holds are released, nodes start"
+    run.scheduler.outages.clear()
+    run.clock.skews.clear()
+    _release_all(run)
+    for node in down:
+        node.start()
+    run.settle()
+
+
+def _release_all(run: Run) -> None:
+    traps = run.traps
+    while placed := next((each for each in traps.open if each.task is not None), None):
+        if isinstance(placed.step, hold) and placed.task and not placed.task.process.alive:
+            placed.land = None  # it died with its sender, unless a step said otherwise
+        traps.release(placed)
+        run.settle()
+
+
+def _unfinished(run: Run) -> list[Task]:
+    calls = [task for node in run.world.nodes.values() for task in node.unfinished()]
+    return calls + [task for task in run.scheduler.pollers if task.process.alive]
+
+
+def _comes_true(run: Run, check: Callable[[object], object], overdue: bool) -> bool:
+    run.scheduler.phase = "eventual check"
+    try:
+        result = check(run.machine)
+    except Exception:
+        if not overdue:
+            return False
+        run.outcome.check = check.__name__
+        raise
+    finally:
+        run.scheduler.phase = "rule"
+    if result is not None:
+        raise returned_a_value(check, result)
+    return True
+
+
+def end(run: Run, unmatched: Callable[[], bool] = bool) -> None:
+    """``unmatched`` tries a replay's delayed steps again, and says whether any are left."""
+    scheduler, clock = run.scheduler, run.clock
+    _heal(run)
+    checks = list(run.definition.eventual)
+    longest = max((within for _, within in checks), default=_DEFAULT_PATIENCE)
+    patience = microseconds(max(longest, _LEAST_PATIENCE))
+    began, faults, timers, steps = clock.elapsed, -1, 0, len(scheduler.trace)
+    limit = began + microseconds(min(_LINGER, longest))
+    linger = max((due for due in clock.pending() if due <= limit), default=began)
+    disturbed = False
+    while True:
+        incomplete = unmatched()
+        _release_all(run)
+        # A timeout that a fault caused is part of that fault, so the wait begins after it.
+        seen, faults = faults, sum(isinstance(p.step, RequestFault) for p in run.traps.fired)
+        was_disturbed, disturbed = disturbed, any(t.process.alive for t in scheduler.timing_out)
+        if disturbed or was_disturbed or seen != faults:
+            began = clock.elapsed
+        waited, due = clock.elapsed - began, clock.next_due()
+        busy, cycle = _unfinished(run), run.cycle()
+        spinning = any(task.polling for task in busy)
+        tired = waited >= patience and (timers >= _SPARE_TIMERS or spinning)
+        gave_up = due is None or tired or len(scheduler.trace) - steps > scheduler.max_steps // 2
+        if cycle and (gave_up or any(waited >= microseconds(within) for _, within in checks)):
+            raise run.deadlock(cycle)
+        if busy and gave_up:
+            raise unfinished(busy, waited / SECOND, can_move=due is not None)
+        starting = any(not node.up for node in run.world.nodes.values())
+        quiet = not (busy or cycle or disturbed) and (gave_up or not starting)
+        quiet = quiet and clock.elapsed >= linger
+        for check, within in checks[:]:
+            overdue = waited >= microseconds(within) and not disturbed
+            if (quiet or overdue) and _comes_true(run, check, overdue):
+                checks.remove((check, within))
+        if scheduler.ready:  # a check made a call
+            run.settle()
+            timers += 1
+        if quiet and not checks and (not incomplete or due is None or waited >= patience):
+            break
+        stops = [began + microseconds(within) for _, within in checks if not disturbed]
+        stops += [linger] * (linger > clock.elapsed)
+        due = clock.next_due()
+        if stops or due is not None:
+            clock.move_to(min(stops if due is None else [due, *stops]))
+        timers += 1
+        run.settle()
+    for state in list(scheduler.states.values()):
+        if hasattr(state, "finish"):
+            state.finish()

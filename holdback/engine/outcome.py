@@ -1,0 +1,143 @@
+"""What a run did, and the list of steps that does it again."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from holdback.core import frames
+from holdback.core.patterns import pattern
+from holdback.core.steps import RequestFault, Step, Trap, call, hold, land_late, release
+from holdback.core.trace import Event
+from holdback.core.traps import Placed
+from holdback.engine import naming
+from holdback.engine.arguments import readable
+
+
+@dataclass
+class Action:
+    step: Step
+    # The first arrival that belongs to it. The first action's include the nodes' boots.
+    start: int
+    released: Placed | None = None
+
+
+@dataclass
+class Outcome:
+    trace: list[Event] = field(default_factory=list)
+    error: BaseException | None = None
+    # The invariant or eventual check that failed, if one did.
+    check: str | None = None
+    # assume() or a filter gave up on the run.
+    rejected: bool = False
+    # Steps that matched nothing, each with the reason.
+    stale: list[tuple[Step, str]] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)
+    fired: list[Placed] = field(default_factory=list)
+    arrivals: list[Event] = field(default_factory=list)
+    repeated: set[int] = field(default_factory=set)
+    # The first arrival after the last action.
+    end: int = 0
+    faults: Counter[str] = field(default_factory=Counter)
+    words: set[str] = field(default_factory=set)
+    seconds: float = 0
+    # For a deadlock: who waits, for what, behind whom, and why.
+    cycle: list[tuple[str, str, str, str]] = field(default_factory=list)
+    # What the page shows beside each event; only in a detailed replay.
+    snapshots: list[Any] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def signature(self) -> tuple[object, ...] | None:
+        """Equal for two runs that broke the same promise."""
+        if self.error is None:
+            return None
+        if self.check or type(self.error).__module__.startswith("holdback"):
+            return (type(self.error), self.check)
+        place, traceback = None, self.error.__traceback__
+        while traceback is not None:
+            file = traceback.tb_frame.f_code.co_filename
+            place = (file, traceback.tb_lineno) if frames.is_program(file) else place
+            traceback = traceback.tb_next
+        return (type(self.error), place)
+
+    def script(self) -> list[Step]:
+        """Exactly the steps that had an effect, each trap just before the action that sprang it."""
+        steps: list[Step] = []
+        written: dict[Placed, Trap] = {}
+        kept = [
+            placed for placed in self.fired if not (placed.missed and isinstance(placed.step, hold))
+        ]
+        pending = kept[::-1]
+        taken = {hold: set[int](), RequestFault: set(self.repeated)}
+        still_open: list[Placed] = []
+        windows = [*self.actions, None]
+        for position, action in enumerate(windows):
+            start = self.end if action is None else action.start
+            later = windows[position + 1] if action is not None else None
+            stop = len(self.arrivals) if action is None else later.start if later else self.end
+            while pending and pending[-1].arrival < stop:
+                placed = pending.pop()
+                kind = RequestFault if isinstance(placed.step, RequestFault) else hold
+                written[placed] = self._named(placed, start, taken[kind])
+                taken[kind].add(placed.arrival)
+                steps.append(written[placed])
+                if isinstance(placed.step, hold | land_late) and not placed.missed:
+                    still_open.append(placed)
+            if action is None:
+                break
+            if action.released is None:
+                steps.append(action.step)
+            else:
+                target = written[action.released].target
+                same = [each for each in still_open if written[each].target == target]
+                nth = same.index(action.released) + 1
+                steps.append(release(target, nth=nth, tag=written[action.released].tag))
+                still_open.remove(action.released)
+        return steps
+
+    def script_with(self, trap: Trap, arrival: int) -> list[Step]:
+        """The script with one more trap, set for that arrival. Its target is filled in."""
+        hits = getattr(trap, "times", 1)
+        extra = Placed(trap, point=self.arrivals[arrival], arrival=arrival, hits=hits)
+        fired = sorted([*self.fired, extra], key=lambda placed: placed.arrival)
+        return dataclasses.replace(self, fired=fired).script()
+
+    def contested(self) -> list[int]:
+        """The arrivals at something that another task used too, where one of them wrote."""
+        users: dict[object, set[int]] = {}
+        written = set()
+        for point in self.arrivals:
+            if point.resource is not None:
+                users.setdefault(point.resource, set()).add(point.lane)
+                if point.writes:
+                    written.add(point.resource)
+        shared = {resource for resource in written if len(users[resource]) > 1}
+        return [index for index, point in enumerate(self.arrivals) if point.resource in shared]
+
+    def _named(self, placed: Placed, start: int, taken: set[int]) -> Trap:
+        step, point = placed.step, placed.point
+        assert point is not None
+        variety = step.variety if isinstance(step, RequestFault) else None
+        rivals = [
+            event
+            for index, event in enumerate(self.arrivals[start : placed.arrival], start)
+            if index not in taken and (variety is None or variety in event.faults)
+        ]
+        counted = [
+            (1 + sum(map(pattern(name).matches, rivals)), name)
+            for name in naming.names(point, self.words)
+        ]
+        nth, name = min(counted, key=lambda pair: pair[0])
+        changes: dict[str, Any] = {"times": placed.hits} if variety else {}
+        return dataclasses.replace(step, target=name, nth=nth, tag=placed.arrival, **changes)
+
+    def example(self) -> list[Step]:
+        """The script as a user keeps it."""
+        return [
+            call(step.rule, **{name: readable(value) for name, value in step.arguments.items()})
+            if isinstance(step, call)
+            else dataclasses.replace(step, tag=None)
+            for step in self.script()
+        ]

@@ -1,0 +1,50 @@
+"""The span during which patches are in place: one search, one replay or one test."""
+
+import contextlib
+import gc
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from holdback.adapters import files
+from holdback.adapters.imports import EarlyBindings
+from holdback.core import patching
+from holdback.core.context import active
+from holdback.core.watchdog import Watchdog
+from holdback.errors import UsageError
+from holdback.private import cpython, stdlib
+
+# Patches are process-wide, so simulations on several real threads take turns.
+_turn = threading.Lock()
+_early_bindings = EarlyBindings()
+
+
+@contextlib.contextmanager
+def session(machine: Any) -> Iterator[None]:
+    if active.thread == cpython.real_get_ident():
+        if active.scheduler is not None:
+            raise UsageError(
+                "A simulation cannot start inside another; move it out of the machine."
+            )
+        yield
+        return
+    with _turn, contextlib.ExitStack() as undo:
+        early = _early_bindings.patches(machine)
+        watchdog = Watchdog(machine.stuck_after)
+        watchdog.start()
+        undo.callback(watchdog.stop)
+        undo.callback(files.remove_root)
+        # The collector would run finalisers wherever it happened to; each run calls it at its end.
+        if gc.isenabled():
+            undo.callback(gc.enable)
+        gc.disable()
+        gc.collect(0)
+        undo.callback(stdlib.set_running_loop, stdlib.get_running_loop())
+        stdlib.set_running_loop(None)
+        undo.callback(setattr, active, "thread", 0)
+        active.thread = cpython.real_get_ident()
+        undo.callback(patching.revert_all)
+        patching.apply_registered()
+        for patch in early:
+            patching.apply(patch)
+        yield

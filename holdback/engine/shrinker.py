@@ -1,0 +1,301 @@
+"""Shrinks a failing run by editing its named steps: fewest faults first, then fewest steps."""
+
+import dataclasses
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from holdback.core import steps as s
+from holdback.engine.arguments import drawn, draws
+from holdback.engine.machine import Definition
+from holdback.engine.outcome import Outcome
+from holdback.engine.playback import play
+
+Steps = list[s.Step]
+_MOST_SECONDS = 300
+# Counted in points, so that a seed shrinks the same way on a slow machine and a fast one.
+_MOST_WORK = 3_000_000
+_PAIRS_UP_TO = 16
+_MOST_PLACES = 24
+_ROUND_TIMES = (0.1, 1, 2, 5, 10, 20, 30, 60, 120, 180, 300, 600, 1200, 1800, 3600)
+
+
+def _drawn_values(step: s.Step) -> Iterator[drawn]:
+    if isinstance(step, s.call):
+        for argument in step.arguments.values():
+            for value in argument.values if isinstance(argument, draws) else [argument]:
+                if isinstance(value, drawn):
+                    yield value
+
+
+def _size(choice: Any) -> tuple[float, Any]:
+    if isinstance(choice, str | bytes):
+        return (
+            len(choice),
+            [abs(ord(c) - 48) for c in choice] if isinstance(choice, str) else list(choice),
+        )
+    return (abs(choice) if choice == choice else float("inf"), [choice < 0, choice % 1 != 0])
+
+
+def _rank(outcome: Outcome, steps: Steps) -> tuple[Any, ...]:
+    values = [value for step in steps for value in _drawn_values(step)]
+    pauses = [step.seconds for step in steps if isinstance(step, s.advance)]
+    return (
+        outcome.faults.total(),
+        sum(not isinstance(step, s.release) for step in steps),
+        len(steps),
+        sum(step.nth + getattr(step, "times", 0) for step in steps if isinstance(step, s.Trap)),
+        sum(len(value.choices) for value in values),
+        len({value.choices for value in values}),
+        sorted((_size(choice) for value in values for choice in value.choices), reverse=True),
+        sum(pause not in _ROUND_TIMES for pause in pauses),
+        sum(pauses),
+    )
+
+
+class Shrinker:
+    def __init__(
+        self, definition: Definition, failing: Outcome, tick: Callable[[int], None]
+    ) -> None:
+        self._definition = definition
+        self._signature = failing.signature()
+        self._tick = tick
+        self.best = failing
+        self.steps = failing.script()
+        self._rank = _rank(failing, self.steps)
+        self._tried: set[str] = set()
+        self._rebuilt: set[str] = set()
+        self._work = 0
+        self._deadline = time.monotonic() + _MOST_SECONDS
+
+    def _fails(self, steps: Steps) -> Outcome | None:
+        key = repr([(step, step.tag) if isinstance(step, s.release) else step for step in steps])
+        if key in self._tried or self._work > _MOST_WORK or time.monotonic() > self._deadline:
+            return None
+        self._tried.add(key)
+        outcome = play(self._definition, steps, patient=False)
+        self._work += len(outcome.trace) + 100
+        self._tick(len(self.steps))
+        return outcome if self._is_same_failure(outcome) else None
+
+    def _is_same_failure(self, outcome: Outcome) -> bool:
+        allowed = self._definition.allowed_faults
+        return outcome.signature() == self._signature and allowed >= outcome.faults.keys()
+
+    def offer(self, outcome: Outcome | None) -> bool:
+        if outcome is None or not self._is_same_failure(outcome):
+            return False
+        steps = outcome.script()
+        rank = _rank(outcome, steps)
+        if rank >= self._rank:
+            return False
+        self.best, self.steps, self._rank = outcome, steps, rank
+        return True
+
+    def _attempt(self, steps: Steps) -> bool:
+        return self.offer(self._fails(steps))
+
+    def _first(self, candidates: Callable[[], Iterator[Steps]]) -> bool:
+        """Takes improvements from one pass until it has no more."""
+        improved = False
+        while any(map(self._attempt, candidates())):
+            improved = True
+        return improved
+
+    def shrink(self) -> Outcome:
+        passes = (
+            *(self._simpler_faults, self._merged_values, self._moves),
+            *(self._deleted_pairs, self._one_hold_instead),
+        )
+        while True:
+            self._delete()
+            if any(self._first(each) for each in passes):
+                continue
+            if not (self._first(self._simpler_values) | self._first(self._shorter_pauses)):
+                break
+        self._spell_out_releases()
+        return self.best
+
+    def _delete(self) -> None:
+        for unwanted in (s.RequestFault, (s.crash, s.restart, s.outage, s.heal, s.skew), s.advance):
+            self._attempt([step for step in self.steps if not isinstance(step, unwanted)])
+        size = max(1, len(self.steps) // 2)
+        while True:
+            end, improved = len(self.steps), False
+            while end > 0:
+                start = max(0, end - size)
+                improved |= self._attempt(self.steps[:start] + self.steps[end:])
+                end = min(start, len(self.steps))
+            if size == 1 and not improved:
+                return
+            size = max(1, size // 2)
+
+    def _with(self, index: int, *replacement: s.Step) -> Steps:
+        return [*self.steps[:index], *replacement, *self.steps[index + 1 :]]
+
+    def _deleted_pairs(self) -> Iterator[Steps]:
+        steps = self.steps
+        if len(steps) <= _PAIRS_UP_TO:
+            removable = [i for i, step in enumerate(steps) if not isinstance(step, s.release)]
+            for pair in itertools.combinations(removable, 2):
+                yield [step for index, step in enumerate(steps) if index not in pair]
+
+    def _simpler_faults(self) -> Iterator[Steps]:
+        steps = self.steps
+        for index, step in enumerate(steps):
+            if isinstance(step, s.RequestFault):
+                yield from self._as_hold(index, step)
+                if step.times > 1:
+                    yield self._with(index, dataclasses.replace(step, times=1))
+            if isinstance(step, s.Trap) and step.nth > 1:
+                yield self._with(index, dataclasses.replace(step, nth=1))
+            if isinstance(step, s.restart) and step.disk_loss:
+                yield self._with(index, s.restart(step.node))
+            if isinstance(step, s.crash):
+                later = [i for i, e in enumerate(steps) if i > index and isinstance(e, s.restart)]
+                for other in later[:2]:
+                    yield [
+                        steps[other] if i == index else e for i, e in enumerate(steps) if i != other
+                    ]
+            if isinstance(step, s.advance):
+                for other in range(index + 1, len(steps)):
+                    if isinstance(second := steps[other], s.advance):
+                        both = s.advance(step.seconds + second.seconds)
+                        for keep, drop in ((index, other), (other, index)):
+                            yield [
+                                both if i == keep else e for i, e in enumerate(steps) if i != drop
+                            ]
+                        break
+
+    def _as_hold(self, index: int, step: s.RequestFault) -> Iterator[Steps]:
+        """Much of what a fault shows is only a delay, which a hold explains better."""
+        who, _, what = step.target.partition(": ")
+        for target in (step.target, f"{who}: reply to {what}"):
+            held = self._with(index, s.hold(target, nth=step.nth, tag=step.tag))
+            yield held
+            yield [each for each in held if not isinstance(each, s.advance)]
+            for place in range(index + 1, len(held)):
+                if isinstance(held[place], s.advance):
+                    yield [*held[:place], s.release(target, tag=step.tag), *held[place + 1 :]]
+
+    def _moves(self) -> Iterator[Steps]:
+        """Sets a trap earlier, so that the one which only led up to it can go."""
+        steps = self.steps
+        if len(steps) > _PAIRS_UP_TO:
+            return
+        traps = [index for index, step in enumerate(steps) if isinstance(step, s.Trap)]
+        for gone, moved in itertools.combinations(traps, 2):
+            rest = [step for index, step in enumerate(steps) if index not in (gone, moved)]
+            yield [*rest[:gone], steps[moved], *rest[gone:]]
+        for index, step in enumerate(steps):
+            if isinstance(step, s.advance) and traps and traps[0] < index:
+                # Ahead of a hold, the pause is no longer a stall.
+                yield [*steps[: traps[0]], step, *steps[traps[0] : index], *steps[index + 1 :]]
+
+    def _one_hold_instead(self) -> Iterator[Steps]:
+        """Starts again from the calls alone, and tries a single hold wherever tasks meet."""
+        departures = [step for step in self.steps if not isinstance(step, s.call | s.release)]
+        if len(departures) < 2 and not self.best.faults:
+            return
+        for kept in (s.call, (s.call, s.advance), (s.call, s.advance, s.crash, s.restart)):
+            base = [step for step in self.steps if isinstance(step, kept)]
+            if repr(base) in self._rebuilt or len(base) > _PAIRS_UP_TO or base == self.steps:
+                continue
+            self._rebuilt.add(repr(base))
+            plain = play(self._definition, base, patient=False)
+            places = [i for i in plain.contested() if i < plain.end]
+            places.sort(key=lambda i: (not plain.arrivals[i].faults, not plain.arrivals[i].writes))
+            for arrival in places[:_MOST_PLACES]:
+                yield plain.script_with(s.hold("*: *"), arrival)
+
+    def _replacing(self, old: drawn, new: drawn, only: int | None = None) -> Steps:
+        def swap(argument: Any) -> Any:
+            if isinstance(argument, draws):
+                return draws(*map(swap, argument.values))
+            same = isinstance(argument, drawn) and (argument, argument.text) == (old, old.text)
+            return new if same else argument
+
+        return [
+            step.but({name: swap(value) for name, value in step.arguments.items()}, step.tag)
+            if isinstance(step, s.call) and only in (None, index)
+            else _loosened(step)
+            for index, step in enumerate(self.steps)
+        ]
+
+    def _merged_values(self) -> Iterator[Steps]:
+        by_name: dict[str, dict[drawn, None]] = {}
+        for step in self.steps:
+            if isinstance(step, s.call):
+                for name, value in step.arguments.items():
+                    if isinstance(value, drawn):
+                        by_name.setdefault(name, {})[value] = None
+        for values in by_name.values():
+            for old, new in itertools.islice(itertools.permutations(values, 2), 12):
+                yield self._replacing(old, new)
+
+    def _simpler_values(self) -> Iterator[Steps]:
+        values = {(v, v.text): v for step in self.steps for v in _drawn_values(step)}
+        for value in values.values():
+            for choices in _simpler_choices(value.choices):
+                yield self._replacing(value, drawn(*choices))
+
+    def _shorter_pauses(self) -> Iterator[Steps]:
+        for index, step in enumerate(self.steps):
+            if isinstance(step, s.advance):
+                above = [each for each in _ROUND_TIMES if each > step.seconds][:1]
+                for seconds in [each for each in _ROUND_TIMES if each < step.seconds][::-1][
+                    :4
+                ] + above:
+                    yield self._with(index, s.advance(seconds))
+
+    def _spell_out_releases(self) -> None:
+        """The end of a run releases what is held, but a reader should see it happen."""
+        released = {step.tag for step in self.steps if isinstance(step, s.release)}
+        held = [step for step in self.steps if isinstance(step, s.hold | s.land_late)]
+        missing = [
+            s.release(step.target, tag=step.tag) for step in held if step.tag not in released
+        ]
+        outcome = self._fails([*self.steps, *missing]) if missing else None
+        if outcome is not None and outcome.faults == self.best.faults:
+            self.best, self.steps = outcome, outcome.script()
+
+
+def _loosened(step: s.Step) -> s.Step:
+    """Another value may send a call to another node, and the trap should follow it."""
+    if isinstance(step, s.Trap) and step.nth == 1:
+        who, _, what = step.target.partition(": ")
+        return dataclasses.replace(step, target=f"*/{who.partition('/')[2] or '*'}: {what}")
+    return step
+
+
+def _simpler_choices(choices: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    """Whatever is left out or not allowed, the backend fills with the simplest choice."""
+    yield ()
+    for size in (4, 3, 2, 1):
+        if size < len(choices):
+            for start in range(len(choices) - size + 1):
+                yield choices[:start] + choices[start + size :]
+    for index, choice in enumerate(choices):
+        for simpler in _simpler(choice):
+            yield (*choices[:index], simpler, *choices[index + 1 :])
+
+
+def _simpler(choice: Any) -> Iterator[Any]:
+    if isinstance(choice, str | bytes):
+        filler = "0" if isinstance(choice, str) else b"\0"
+        yield choice[: len(choice) // 2]
+        for index in range(min(len(choice), 32)):
+            yield choice[:index] + choice[index + 1 :]
+            yield choice[:index] + filler + choice[index + 1 :]  # type: ignore[operator]
+    elif choice is True:
+        yield False
+    elif isinstance(choice, float):
+        yield from (0.0, 1.0, abs(choice), choice // 1, choice // 2)
+    elif choice:
+        yield None
+        yield from (1, abs(choice))
+        distance = abs(choice) // 2
+        while distance:
+            yield choice - distance * (1 if choice > 0 else -1)
+            distance //= 2

@@ -1,0 +1,288 @@
+"""What a machine builds its test from: nodes, buckets, databases and folders."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import reprlib
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from holdback.adapters.files import Disks
+from holdback.adapters.threads import name_of
+from holdback.core import frames
+from holdback.core.context import acting_as, active, current_task
+from holdback.core.injected import is_injected
+from holdback.core.scheduler import Scheduler
+from holdback.core.task import Process, Task
+from holdback.core.waits import unfinished
+from holdback.errors import UsageError
+
+if TYPE_CHECKING:
+    from holdback.adapters.postgres.database import Database
+    from holdback.adapters.s3.store import Bucket
+
+App = TypeVar("App")
+T = TypeVar("T")
+Raises = type[BaseException] | tuple[type[BaseException], ...]
+
+# How long a supervisor takes to start a process that stopped by itself.
+_RESPAWN_SECONDS = 1
+
+
+class _Summary(reprlib.Repr):
+    def repr_instance(self, value: Any, level: int) -> str:
+        # Most reprs hold an address, which would differ between two runs of the same steps.
+        plain = value is None or isinstance(value, bool | float | bytes)
+        return super().repr_instance(value, level) if plain else type(value).__name__
+
+
+_summary = _Summary()
+
+
+class Call(Generic[T]):
+    """A client's view of one operation."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        #: It is over: answered, failed, or cut off by a crash.
+        self.done = False
+        #: The client was told of success.
+        self.returned = False
+        self.result: T | None = None
+        #: An injected fault, or an exception listed in ``raises``.
+        self.error: BaseException | None = None
+
+    def __repr__(self) -> str:
+        failed = f"failed with {type(self.error).__name__}" if self.error else "cut off"
+        over = f"returned {_summary.repr(self.result)}" if self.returned else failed
+        return f"<Call {self.name}: {over if self.done else 'running'}>"
+
+
+def _complete(task: Task, value: Any) -> Any:
+    if inspect.isawaitable(value):
+        from holdback.adapters.event_loop import run_on_loop
+
+        return run_on_loop(task, value)
+    return value
+
+
+def _running_task() -> Task:
+    task = current_task()
+    assert task is not None
+    return task
+
+
+class Node(Generic[App]):
+    """A process, and the disk that outlives it."""
+
+    def __init__(self, world: World, name: str, boot: Callable[[Node[App]], Any]) -> None:
+        self.name = name
+        self._world = world
+        self._scheduler = world.scheduler
+        self._boot = boot
+        self._process: Process | None = None
+        self._app: list[App] = []
+        self._queued: list[tuple[Call[Any], Callable[[], None]]] = []
+        self._running: dict[Call[Any], Task] = {}
+        self._booting: Task | None = None
+        self.start()
+
+    @property
+    def disk(self) -> Path:
+        return self._scheduler.state(Disks).folder(self.name)
+
+    @property
+    def up(self) -> bool:
+        return self._process is not None
+
+    @overload
+    def call(self, fn: Callable[[App], Awaitable[T]], raises: Raises = ()) -> Call[T]: ...
+    @overload
+    def call(self, fn: Callable[[App], T], raises: Raises = ()) -> Call[T]: ...
+    def call(self, fn: Callable[[App], Any], raises: Raises = ()) -> Call[Any]:
+        """Runs ``fn(app)`` as a new task once the node has booted. Returns at once."""
+        if not callable(fn):
+            raise UsageError(
+                f"node.call takes a function, as in lambda app: app.put(1), not {fn!r}."
+            )
+        expected = tuple(raises) if isinstance(raises, list | set) else raises
+        call: Call[Any] = Call(self._world.rule or name_of(fn))
+        origin = frames.program_source(sys._getframe()) if self._scheduler.detailed else None
+
+        def deliver() -> None:
+            assert self._process is not None
+            task = self._scheduler.spawn(
+                self._process, call.name, lambda: self._serve(call, fn, expected)
+            )
+            task.origin = origin
+            self._running[call] = task
+
+        if self._app:
+            deliver()
+        else:
+            self._queued.append((call, deliver))
+        return call
+
+    def _serve(self, call: Call[Any], fn: Callable[[App], Any], raises: Raises) -> None:
+        task = _running_task()
+        task.point(f"call {call.name}", store="client")
+        result = error = None
+        try:
+            result = _complete(task, fn(self._app[0]))
+        except BaseException as raised:
+            if not task.process.alive or not (isinstance(raised, raises) or is_injected(raised)):
+                raise
+            error = raised
+        event = task.point(f"reply to call {call.name}", store="client")
+        event.result = f"raises {type(error).__name__}" if error else _summary.repr(result)
+        call.done, call.returned, call.result, call.error = True, error is None, result, error
+        del self._running[call]
+
+    def start(self) -> None:
+        if self._process is None:
+            self._process = self._scheduler.start_process(self.name)
+            self._process.on_exit = self._exit
+            self._booting = self._scheduler.spawn(self._process, "boot", self._run_boot)
+
+    def _run_boot(self) -> None:
+        task = _running_task()
+        task.point("boot")
+        try:
+            app = _complete(task, self._boot(self))
+        except Exception as error:
+            if not task.process.alive or not is_injected(error):
+                raise
+            self._exit(f"{type(error).__name__} while booting")
+            return
+        self._app, self._booting = [app], None
+        queued, self._queued = self._queued, []
+        for _, deliver in queued:
+            deliver()
+
+    def _exit(self, cause: str) -> None:
+        _running_task().record("note", "exits", cause)
+        queued, self._queued = self._queued, []
+        self.kill()
+        self._queued = queued
+        self._scheduler.clock.call_later(_RESPAWN_SECONDS, self.start)
+
+    def kill(self) -> None:
+        if self._process is not None:
+            # Kept until the run is over, so that none of its finalisers runs before then.
+            self._process.data[Node] = self._app
+            self._scheduler.kill(self._process)
+            for call in [*self._running, *(call for call, _ in self._queued)]:
+                call.done = True
+            self._process, self._booting = None, None
+            self._app, self._queued, self._running = [], [], {}
+
+    def unfinished(self) -> list[Task]:
+        return [self._booting] if self._booting else list(self._running.values())
+
+
+class World:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler = scheduler
+        self.nodes: dict[str, Node[Any]] = {}
+        # The rule that is running, which gives its name to the calls that it makes.
+        self.rule = ""
+        self._set_up: Process | None = None
+
+    def node(self, name: str, boot: Callable[[Node[Any]], Any]) -> Node[Any]:
+        """A process. ``boot(node)`` runs on it at every start and returns the application."""
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w .-]*", name):
+            raise UsageError(
+                f'Name a node with letters, digits and "_-. ", as in "n1"; not {name!r}.'
+            )
+        if name in self.nodes:
+            raise UsageError(f"There is a node named {name!r} already; give each its own name.")
+        if not callable(boot):
+            raise UsageError(
+                f"world.node takes a function, as in lambda node: App(), not {boot!r}."
+            )
+        self.nodes[name] = Node(self, name, boot)
+        return self.nodes[name]
+
+    def bucket(self, name: str) -> Bucket:
+        """Creates the bucket, and returns a view of it for checks."""
+        with acting_as(None):
+            from holdback.adapters.s3.store import Bucket, Store
+        if not isinstance(name, str) or not re.fullmatch(r"[\w.-]{1,255}", name, re.ASCII):
+            raise UsageError(f'{name!r} is not a bucket name; use letters, digits, "." and "-".')
+        store = self.scheduler.state(Store)
+        if name not in store.buckets:
+            with acting_as(self.scheduler.server):
+                store.backend.create_bucket(name)
+        return Bucket(store, name)
+
+    def postgres(self, schema_sql: str = "") -> Database:
+        """A database on a real server, in that state at the start of every run."""
+        try:
+            from holdback.adapters.postgres.database import open_database
+        except ModuleNotFoundError as error:
+            remedy = (
+                "install holdback with its `postgres` extra, or `pip install 'psycopg[binary]'`"
+            )
+            raise UsageError(f"world.postgres needs psycopg 3: {remedy}.") from error
+        return open_database(self.scheduler, schema_sql)
+
+    @property
+    def disk(self) -> Path:
+        """A folder that all nodes share."""
+        return self.scheduler.state(Disks).folder("(shared)")
+
+    @property
+    def now(self) -> float:
+        """The true simulated time, as ``time.time()`` gives it on a node without skew."""
+        self.scheduler.clock.was_read = True
+        return self.scheduler.clock.now
+
+    def prepare(self, fn: Callable[[], T]) -> T:
+        """Runs ``fn()`` in the world, at once, with no holds or faults, and returns its result."""
+        scheduler = self.scheduler
+        if active.task is not None or scheduler.phase == "invariant":
+            raise UsageError(
+                "world.prepare cannot run inside a task or an @invariant. In an invariant, read "
+                "through a view such as bucket.read(key) or database.query(sql)."
+            )
+        self._set_up = self._set_up or scheduler.start_process("(set-up)")
+        results: list[T] = []
+        put_by = scheduler.ready, scheduler.outages, scheduler.invariants
+        scheduler.ready, scheduler.outages, scheduler.invariants = deque(), set(), None
+        scheduler.quiet = True
+        try:
+            task = scheduler.spawn(
+                self._set_up, "prepare", lambda: results.append(_complete(task, fn()))
+            )
+            self._run_alone(task)
+        finally:
+            put_by[0].extend(scheduler.ready)
+            scheduler.ready, scheduler.outages, scheduler.invariants = put_by
+            scheduler.quiet = False
+        return results[0]
+
+    def close(self) -> None:
+        """Lets go of the applications, so that their finalisers run while the world is shut."""
+        for node in self.nodes.values():
+            node.kill()
+        for process in self.scheduler.processes:
+            process.data.clear()
+
+    def _run_alone(self, task: Task) -> None:
+        scheduler, clock = self.scheduler, self.scheduler.clock
+        deadline = clock.now + 3600
+        while True:
+            scheduler.settle()
+            if scheduler.error is not None:
+                error, scheduler.error = scheduler.error, None
+                raise error
+            if task.finished:
+                return
+            due = clock.next_due()
+            if due is None or clock.now > deadline:
+                raise unfinished([task], 3600, can_move=due is not None)
+            clock.move_to(due)

@@ -1,0 +1,1 @@
+"""Every use of another project's private API, one module per project."""

@@ -1,0 +1,170 @@
+"""Changes to CPython's own objects, made in place.
+
+Rebinding ``time.sleep`` would miss ``from time import sleep``, default arguments and locks
+made at import time. Changing the function or the type itself reaches every reference.
+"""
+
+import _thread
+import ctypes
+import gc
+import struct
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+_api = ctypes.PyDLL(None)
+_WORD = struct.calcsize("P")
+_HEAD = object.__basicsize__
+_METH_VARARGS_KEYWORDS = 0x3
+_IMMUTABLE_TYPE = 1 << 8
+_TP_FLAGS_OFFSET = _HEAD + 19 * _WORD
+_SLOT_SETATTRO = 69
+
+
+def _function(name: str, returns: Any, *takes: Any) -> Any:
+    return ctypes.PYFUNCTYPE(returns, *takes)((name, _api))
+
+
+_new_builtin = _function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
+_incref = _function("Py_IncRef", None, ctypes.py_object)
+_decref = _function("Py_DecRef", None, ctypes.py_object)
+_get_slot = _function("PyType_GetSlot", ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
+_set_async_exc = _function(
+    "PyThreadState_SetAsyncExc", ctypes.c_int, ctypes.c_ulong, ctypes.py_object
+)
+_OBJECT_CALL = ctypes.cast(_api.PyObject_Call, ctypes.c_void_p).value
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("meth", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def _fields(builtin: object) -> memoryview:
+    """A PyCFunctionObject's m_ml, m_self, m_module, m_weakreflist and vectorcall."""
+    raw = (ctypes.c_char * (5 * _WORD)).from_address(id(builtin) + _HEAD)
+    return memoryview(raw).cast("B").cast("P")
+
+
+def clone(function: Any) -> Any:
+    """A copy of a function that keeps its behaviour while the original is redirected."""
+    if isinstance(function, types.BuiltinFunctionType):
+        return _new_builtin(*_fields(function)[:3])
+    copy = types.FunctionType(
+        function.__code__,
+        function.__globals__,
+        function.__name__,
+        function.__defaults__,
+        function.__closure__,
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+class BuiltinRedirect:
+    """Makes a function written in C call ``target`` instead."""
+
+    def __init__(self, builtin: Any, target: Callable[..., Any]) -> None:
+        self._builtin = builtin
+        self._fields = _fields(builtin)
+        self._saved = self._fields.tolist()
+        self._name = builtin.__name__.encode()
+        self._definition = _MethodDef(self._name, _OBJECT_CALL, _METH_VARARGS_KEYWORDS, None)
+        # With a module as its `self`, the function keeps its repr and pickles by name.
+        carrier = type("Redirect", (types.ModuleType,), {"__call__": staticmethod(target)})
+        self._self = carrier(builtin.__module__ or "builtins")
+
+    def apply(self) -> None:
+        _incref(self._self)
+        self._write(ctypes.addressof(self._definition), id(self._self), 0)
+
+    def revert(self) -> None:
+        self._write(self._saved[0], self._saved[1], self._saved[4])
+        _decref(self._self)
+
+    def _write(self, definition: int, owner: int, vectorcall: int) -> None:
+        # No call or jump between these stores, so no other thread sees half of them.
+        fields = self._fields
+        fields[0], fields[1], fields[4] = definition, owner, vectorcall
+
+
+class CodeRedirect:
+    """Makes a function written in Python call ``target`` instead."""
+
+    def __init__(self, function: Any, target: Callable[..., Any]) -> None:
+        self._function = function
+        self._saved = function.__code__
+        free = ",".join(f"free{i}" for i in range(len(self._saved.co_freevars)))
+        source = (
+            f"def outer({free}):\n"
+            " def forward(*args, **kwargs):\n"
+            "  target = 'target'\n"
+            "  return target(*args, **kwargs)\n"
+            f"  ({free})\n"  # never runs; the new code must have as many free variables
+            " return forward"
+        )
+        scope: dict[str, Any] = {}
+        exec(compile(source, __file__, "exec"), scope)
+        code = scope["outer"](*self._saved.co_freevars).__code__
+        constants = tuple(target if value == "target" else value for value in code.co_consts)
+        self._code = code.replace(co_consts=constants, co_name=self._saved.co_name)
+
+    def apply(self) -> None:
+        self._function.__code__ = self._code
+
+    def revert(self) -> None:
+        self._function.__code__ = self._saved
+
+
+def type_flags(cls: type) -> ctypes.c_ulong:
+    return ctypes.c_ulong.from_address(id(cls) + _TP_FLAGS_OFFSET)
+
+
+def force_setattr(owner: Any, name: str, value: Any) -> None:
+    """``setattr`` that also works on types written in C."""
+    if isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE:
+        flags = type_flags(owner)
+        flags.value &= ~_IMMUTABLE_TYPE
+        try:
+            setattr(owner, name, value)
+        finally:
+            flags.value |= _IMMUTABLE_TYPE
+    else:
+        setattr(owner, name, value)
+
+
+def raw_setattr(cls: type) -> Callable[[object, str, object], object]:
+    """A C type's own ``__setattr__``, in a form that stays callable once that is replaced."""
+    kind = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.py_object] * 3)
+    call = kind(_get_slot(cls, _SLOT_SETATTRO))
+    box = ctypes.py_object
+    return lambda instance, name, value: call(box(instance), box(name), box(value))
+
+
+def local_arguments(local: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """What a ``threading.local`` was made with, which each new thread passes to ``__init__``."""
+    held = gc.get_referents(local)
+    args = next((item for item in held if type(item) is tuple), None)
+    if args is None:
+        return (), {}
+    after = held[next(i for i, item in enumerate(held) if item is args) + 1 :]
+    first = after[0] if after else None
+    is_kwargs = type(first) is dict and all(type(key) is str for key in first)
+    return args, first if is_kwargs and first is not None else {}
+
+
+def bound_builtins(wanted: Callable[[Any], bool]) -> Iterator[Any]:
+    """Every live method of a C type that was bound, as in ``now = datetime.now``."""
+    builtin = types.BuiltinFunctionType
+    return (item for item in gc.get_objects() if type(item) is builtin and wanted(item))
+
+
+def raise_in_thread(ident: int, error: type[BaseException]) -> None:
+    _set_async_exc(ident, error)
+
+
+real_get_ident: Callable[[], int] = clone(_thread.get_ident)

@@ -1,0 +1,191 @@
+"""moto's S3 backend and HTTP handlers, kept apart from any ``mock_aws`` of the user's."""
+
+import contextlib
+import datetime
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+from moto.core.base_backend import AccountSpecificBackend
+from moto.core.model_instances import model_data
+from moto.core.request import Request
+from moto.moto_api._internal import mock_random
+from moto.s3.models import FakeBucket, FakeKey, S3Backend, s3_backends
+from moto.s3.responses import S3Response
+
+_ACCOUNT = "000000004242"
+_REGION = "us-east-1"
+
+
+class _Buffer:
+    def close(self) -> None:
+        pass
+
+
+class _Key(FakeKey):
+    """A FakeKey without the temporary file and the lock, which are most of what one costs."""
+
+    __module__ = FakeKey.__module__  # moto's metaclass reads the service's name from it
+    _template: dict[str, Any] = {}
+    content = b""
+
+    @property
+    def value(self) -> bytes:
+        return self.content
+
+    @value.setter
+    def value(self, content: bytes) -> None:
+        self.content, self.contentsize = content, len(content)
+
+    def __del__(self) -> None:
+        pass
+
+
+def _key_template() -> dict[str, Any]:
+    if not _Key._template:
+        sample = FakeKey("", b"", _ACCOUNT, _REGION, version_id="null")
+        sample.dispose()
+        FakeKey.instances_tracked.remove(sample)
+        _Key._template = vars(sample) | {"_value_buffer": _Buffer(), "disposed": False}
+    return _Key._template
+
+
+class _Response(S3Response):
+    served: S3Backend
+
+    @property
+    def backend(self) -> S3Backend:
+        return self.served
+
+    def get_current_account(self) -> str:
+        return _ACCOUNT
+
+    @staticmethod
+    def subdomain_based_buckets(request: Any) -> bool:
+        return False
+
+
+class Backend:
+    def __init__(self) -> None:
+        self._backend = S3Backend("aws", _ACCOUNT)
+        self.buckets: dict[str, Any] = self._backend.buckets
+        self._owners: dict[str, tuple[str, str]] = {}
+        self._requests = 0
+
+    def create_bucket(self, name: str) -> None:
+        bucket = self.buckets[name] = FakeBucket(name, _ACCOUNT, _REGION)
+        FakeBucket.instances_tracked.remove(bucket)
+        self._owners[name] = ("aws", _ACCOUNT)
+
+    @contextlib.contextmanager
+    def _as_only_account(self) -> Iterator[None]:
+        """moto finds buckets, models and random ids through globals; lend it ours."""
+        account: Any = AccountSpecificBackend("s3", _ACCOUNT, S3Backend, False, ["aws"])
+        account["aws"] = self._backend
+        tracked = [(cls.instances_tracked, len(cls.instances_tracked)) for cls in _models()]
+        owners, random_state = s3_backends.bucket_accounts, mock_random.getstate()
+        s3_backends[_ACCOUNT], s3_backends.bucket_accounts = account, self._owners
+        self._requests += 1
+        mock_random.seed(self._requests)
+        try:
+            yield
+        finally:
+            del s3_backends[_ACCOUNT]
+            s3_backends.bucket_accounts = owners
+            mock_random.setstate(random_state)
+            for instances, count in tracked:
+                del instances[count:]
+
+    def serve(
+        self, method: str, path: str, query: str, headers: dict[str, str], body: bytes
+    ) -> tuple[int, dict[str, str], bytes]:
+        """Answers a path-style request."""
+        url = f"https://s3.amazonaws.com{path}{'?' * bool(query)}{query}"
+        request = Request.from_primitives(method, url, headers, body)
+        response = _Response()
+        response.served = self._backend
+        bucket, _, key = path[1:].partition("/")
+        with self._as_only_account():
+            if not bucket:
+                response.setup_class(request)
+                answer = response._send_response(response.all_buckets())
+            else:
+                handle = response.key_response if key else response.bucket_response
+                answer = handle(request, request.raw_url, request.headers)  # type: ignore[arg-type]
+        status, reply_headers, content = answer
+        data = content.encode() if isinstance(content, str) else content
+        return status, {name: str(value) for name, value in reply_headers.items()}, data
+
+    def is_plain(self, bucket: Any) -> bool:
+        """Whether the bucket has none of the features that change what a simple request does."""
+        return not (
+            bucket.versioning_status
+            or bucket.encryption
+            or bucket.policy
+            or bucket.object_lock_enabled
+            or bucket.notification_configuration
+            or bucket.logging
+        )
+
+    def is_simple(self, key: Any) -> bool:
+        """Whether the object is as a plain PUT leaves it."""
+        return bool(
+            key._storage_class == "STANDARD"
+            and not (key.encryption or key.multipart or key.website_redirect_location)
+            and key.checksum_algorithm in (None, "CRC32")
+            and not self._backend.tagger.tags.get(key.arn)
+            and "content-type" in key.metadata
+            and all(name.startswith(("content-type", "x-amz-meta-")) for name in key.metadata)
+        )
+
+    def put(
+        self,
+        bucket: Any,
+        name: str,
+        content: bytes,
+        metadata: dict[str, str],
+        checksum: str | None,
+        now: datetime.datetime,
+    ) -> Any:
+        key: Any = object.__new__(_Key)
+        key.__dict__ = _key_template().copy()
+        key.name, key.bucket_name, key.acl = name, bucket.name, bucket.acl
+        key.content, key.contentsize, key.last_modified = content, len(content), now
+        key._etag = hashlib.md5(content, usedforsecurity=False).hexdigest()
+        key._metadata = metadata
+        key.checksum_value, key.checksum_algorithm = checksum, checksum and "CRC32"
+        if self._backend.tagger.tags:
+            self._backend.tagger.delete_all_tags_for_resource(key.arn)
+        bucket.keys.setlist(name, [key])
+        return key
+
+    def close(self) -> None:
+        for bucket in self.buckets.values():
+            for versions in dict.values(bucket.keys):
+                for key in versions:
+                    if isinstance(key, FakeKey):
+                        key.dispose()
+            for upload in bucket.multiparts.values():
+                upload.dispose()
+
+
+def _models() -> list[Any]:
+    return list(model_data["s3"].values())
+
+
+def lookup(bucket: Any, name: str, version: str | None = None) -> Any:
+    """The object under that key; None if there is none, or a delete marker."""
+    versions = dict.get(bucket.keys, name) or ()
+    if version is not None:
+        versions = [key for key in versions if key.version_id == version]
+    return versions[-1] if versions and isinstance(versions[-1], FakeKey) else None
+
+
+def names(bucket: Any) -> list[str]:
+    return sorted(
+        name for name, versions in dict.items(bucket.keys) if isinstance(versions[-1], FakeKey)
+    )
+
+
+def set_etag(key: Any, etag: str) -> None:
+    key._etag = etag

@@ -1,0 +1,116 @@
+"""Private corners of threading, concurrent.futures, asyncio, random, tempfile and importlib."""
+
+import _random
+import _thread
+import asyncio
+import concurrent.futures.thread as _pool
+import importlib._bootstrap
+import random
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+Lock: Any = _thread.LockType
+RLock: Any = _thread.RLock
+Local: Any = _thread._local
+RandomBase: Any = _random.Random
+WorkItem: Any = _pool._WorkItem
+global_random: Any = random._inst  # type: ignore[attr-defined]
+
+# Places to patch, as (owner, name).
+IMPORT: tuple[Any, str] = (importlib._bootstrap, "_find_and_load")
+THREAD_NAME: tuple[Any, str] = (threading, "_newname")
+TEMPORARY_NAMES: tuple[Any, str] = (tempfile, "_get_candidate_names")
+RLOCK_IS_OWNED, RLOCK_SAVE, RLOCK_RESTORE = "_is_owned", "_release_save", "_acquire_restore"
+
+
+def is_loading(module: Any) -> bool:
+    return bool(getattr(getattr(module, "__spec__", None), "_initializing", False))
+
+
+def temporary_names() -> Iterator[str]:
+    return tempfile._RandomNameSequence()  # type: ignore[attr-defined, no-any-return]
+
+
+def thread_target(thread: Any) -> Any:
+    return thread.function if isinstance(thread, threading.Timer) else thread._target
+
+
+def set_thread_ident(thread: Any, ident: int) -> None:
+    thread._ident = thread._native_id = ident
+
+
+def is_pool_worker(target: object) -> bool:
+    return target is _pool._worker
+
+
+def forget_pool_thread(thread: threading.Thread) -> None:
+    """Keeps the interpreter from joining the thread when it exits."""
+    _pool._threads_queues.pop(thread, None)  # type: ignore[attr-defined]
+
+
+def pool_like(pool: Any) -> ThreadPoolExecutor:
+    initializer, arguments = getattr(pool, "_initializer", None), getattr(pool, "_initargs", ())
+    return ThreadPoolExecutor(pool._max_workers, pool._thread_name_prefix, initializer, arguments)
+
+
+def work_function(item: Any) -> Any:
+    return item.fn if hasattr(item, "fn") else item.task[0]
+
+
+def unseen_exception(future: Any) -> BaseException | None:
+    """The exception of an asyncio future, if nobody has asked for it."""
+    error: BaseException | None = future._exception if future._log_traceback else None
+    return error
+
+
+def silence(task: Any) -> None:
+    task._log_traceback = task._log_destroy_pending = False
+
+
+get_running_loop = asyncio.events._get_running_loop
+set_running_loop = asyncio.events._set_running_loop
+
+
+class SelectorlessLoop(asyncio.BaseEventLoop):
+    """asyncio's own loop, with hooks where it would wait for I/O and where it runs a callback."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._selector = self
+        self._clock_resolution = 5e-7
+        self._ready = _Ready(self.before_callback)
+
+    def select(self, timeout: float | None) -> tuple[()]:
+        raise NotImplementedError
+
+    def wake(self) -> None:
+        raise NotImplementedError
+
+    def before_callback(self, callback: Any) -> None:
+        raise NotImplementedError
+
+    def _process_events(self, events: object) -> None:
+        pass
+
+    def _write_to_self(self) -> None:
+        self.wake()
+
+    def abandon(self) -> None:
+        self._closed = True
+        self._ready.clear()
+        self._scheduled.clear()  # type: ignore[attr-defined]
+
+
+class _Ready(deque[Any]):
+    def __init__(self, announce: Callable[[Any], None]) -> None:
+        super().__init__()
+        self._announce = announce
+
+    def popleft(self) -> Any:
+        if not self[0]._cancelled:
+            self._announce(self[0]._callback)
+        return super().popleft()

@@ -1,0 +1,1 @@
+"""Shows a run: in the terminal, as an example to keep, and as a page to step through."""
