@@ -1,0 +1,1 @@
+"""Systems under test. Production-style code that never imports holdback."""

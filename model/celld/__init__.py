@@ -1,0 +1,1 @@
+"""A small working implementation of celld's protocol: cells, alarms, ownership and leases."""
