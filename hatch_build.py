@@ -5,14 +5,12 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-SUITE = ("conftest.py", "model/**/*.py", "machines/**/*.py", "tests/test_stateful_*.py")
-
 
 class SuiteHook(BuildHookInterface):  # type: ignore[misc]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":  # the demo then reads the checkout itself
             return
         root = Path(self.root)
-        for pattern in SUITE:
+        for pattern in (root / "holdback/suite.txt").read_text().split():
             for path in root.glob(pattern):
                 build_data["force_include"][str(path)] = f"holdback/suite/{path.relative_to(root)}"

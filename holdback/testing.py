@@ -127,7 +127,8 @@ def _run_example(definition: Definition, example: Example, footer: list[str]) ->
             kinds = example.raises if isinstance(example.raises, tuple) else (example.raises,)
             raise AssertionError(
                 f"Expected {' or '.join(kind.__name__ for kind in kinds)} from "
-                f"@example({example.steps!r}), but it passed. If that is the fix, remove its .xfail()."
+                f"@example({example.steps!r}), but it passed. "
+                "If that is the fix, remove its .xfail()."
             )
     elif not (example.raises and isinstance(outcome.error, example.raises)):
         _raise(_failure(definition, outcome, example.steps, footer, is_new=False))
@@ -173,7 +174,7 @@ def run_test(machine: type[Simulation], config: settings) -> None:
             _raise(_failure(definition, *old, ["Replayed from the example database."], is_new=True))
         replayed = f"{len(examples)} example{'s' * (len(examples) != 1)}"
         if asked.replay_only or Phase.generate not in config.phases:
-            asked.summary = [f"{replayed}, no search"]
+            asked.summary = [f"{replayed}, no search"] * asked.replay_only
             return
         seed = _seed_for(machine, config, asked)
         searcher = Searcher(definition, seed, asked.progress)

@@ -10,6 +10,7 @@ from holdback import Node, eventually
 from machines.fleet import CELLS, Fleet, cells
 from machines.history import AlarmHistory
 from model.celld import wake
+from model.celld.bucket import Refused
 from model.celld.host import Host
 
 # The application: one cell's handler is slower than the scan, and one fails at first.
@@ -60,8 +61,11 @@ class Alarms(Fleet):
 
     @rule(cell=cells)
     def get_alarm(self, cell: str) -> None:
-        call = self.ask(cell, lambda host: host.get_alarm(cell))
-        self.histories[cell].began(self.routes[cell], call, None, is_read=True)
+        self.get_alarm_from(self.routes[cell], cell)
+
+    def get_alarm_from(self, node: str, cell: str) -> None:
+        call = self.nodes[node].call(lambda host: host.get_alarm(cell), raises=Refused)
+        self.histories[cell].began(node, call, None, is_read=True)
 
     @rule(cell=cells)
     def write(self, cell: str) -> None:
@@ -103,6 +107,15 @@ class Alarms(Fleet):
             at = history.owed()
             assert at is None, f"cell {cell}'s {clock(at)} alarm never ran"
 
-    @eventually(within=1500)
+    @eventually(within=1800)
     def stale_entries_are_gone(self) -> None:
+        """Then asks each cell, which shows the invariants an alarm that has lost its entry."""
         assert not self.entries(), f"still there: {[entry.key for entry in self.entries()]}"
+        unsure = [cell for cell, history in self.histories.items() if not history.surely_unset()]
+        for cell in unsure:
+            history = self.histories[cell]
+            # Asking loads the cell, which must not be what saves an alarm that is owed.
+            if history.owed() is None and all(each.call.done for each in history.operations):
+                for node in self.nodes:
+                    self.get_alarm_from(node, cell)
+        assert not unsure, f"no node says that {unsure} are without an alarm"

@@ -49,6 +49,10 @@ class NeverCollects(Alarms, Variant):
     host, breaks = broken.NeverCollects, "stale_entries_are_gone"
 
 
+class NeverRetries(Alarms, Variant):
+    host, breaks = broken.NeverRetries, "acknowledged_alarm_runs"
+
+
 class AnyWakeRunsTheAlarm(Alarms, Variant):
     host, breaks = broken.AnyWakeRunsTheAlarm, "alarm_is_never_early"
 

@@ -70,6 +70,9 @@ class AlarmHistory:
             times.append(at)
         return max(times) if self._ever_answered and times else None
 
+    def surely_unset(self) -> bool:
+        return all(operation.at is None for operation in self.possible())
+
     def may_start(self, node: str, at: float) -> bool:
         """Whether an alarm for that time stands, for all that this node has acknowledged."""
         changes = [each for each in self.operations if not each.is_read]

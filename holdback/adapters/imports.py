@@ -5,7 +5,7 @@ from datetime import datetime
 from queue import SimpleQueue
 from typing import Any
 
-from holdback.adapter import Patch, Task, current_task, intercept, register, simulate_function
+from holdback.adapter import Patch, Task, current_task, intercept, register
 from holdback.adapters import entropy
 from holdback.core import patching
 from holdback.core.context import active
@@ -57,13 +57,17 @@ def _needs_rebinding(method: Any) -> bool:
 
 
 def _rebind(method: Any) -> Patch:
+    """Makes the method look its function up afresh, and so find the patched one."""
     owner, name = method.__self__, method.__name__
     if isinstance(owner, type):
-        return simulate_function(
-            method, lambda _, __, *a, **k: vars(datetime)[name].__func__(owner, *a, **k)
+        return cpython.BuiltinRedirect(
+            method,
+            lambda *args, **kwargs: vars(datetime)[name].__get__(None, owner)(*args, **kwargs),
         )
     base = next(cls for cls in _PATCHED_TYPES if isinstance(owner, cls))
-    return simulate_function(method, lambda _, __, *a, **k: getattr(base, name)(owner, *a, **k))
+    return cpython.BuiltinRedirect(
+        method, lambda *args, **kwargs: getattr(base, name)(owner, *args, **kwargs)
+    )
 
 
 class EarlyBindings:

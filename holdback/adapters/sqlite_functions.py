@@ -45,7 +45,7 @@ def _random_bytes(size: int) -> Any:
     return entropy.urandom(task, max(1, size)) if task else _builtin("randomblob", [size])
 
 
-_FUNCTIONS = [
+_FUNCTIONS: list[tuple[str, int, Any, bool]] = [
     *((name, -1, functools.partial(_at_simulated_time, name), True) for name in _TIMED),
     *((word, 0, functools.partial(_at_simulated_time, f), False) for word, f in _KEYWORDS.items()),
     ("random", 0, lambda: int.from_bytes(_random_bytes(8), signed=True), False),

@@ -64,7 +64,8 @@ def hash_by_order(real: Any, instance: Any) -> int:
 
 
 def new_name(task: Task, _: Any, template: str) -> str:
-    count = task.process.data[template] = task.process.data.get(template, 0) + 1
+    count: int = task.process.data.get(template, 0) + 1
+    task.process.data[template] = count
     return template % count
 
 

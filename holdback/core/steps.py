@@ -42,7 +42,7 @@ class Step:
     tag: int | None = dataclasses.field(default=None, kw_only=True, compare=False)
 
     def __repr__(self) -> str:
-        fields = sorted(dataclasses.fields(self)[1:], key=lambda field: field.kw_only)
+        fields = sorted(dataclasses.fields(self)[1:], key=lambda field: bool(field.kw_only))
         parts = [
             ("" if index < self.positional else f"{field.name}=") + quote(value)
             for index, field in enumerate(fields)

@@ -107,9 +107,6 @@ class Traps:
             if placed.hits < placed.step.times:
                 self._repeats[task] = placed
 
-    def stop_repeating(self) -> None:
-        self._repeats.clear()
-
     def detach(self, task: Task, land: Callable[[], None]) -> None:
         """Keeps the request that ``land_late`` just caught, until its release."""
         placed = next(p for p in reversed(self.fired) if p.task is task and p.step is task.fault)

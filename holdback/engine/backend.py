@@ -39,7 +39,8 @@ class Backend(hypothesis.Provider):
         if self.random is not None:
             self.use_random(self.random)
         self._fed = None if choices is None else deque(choices)
-        self._log = log = []
+        log: list[Any] = []
+        self._log = log
         try:
             value = self.data.draw(strategy)
         finally:
@@ -48,6 +49,10 @@ class Backend(hypothesis.Provider):
             self._random = own_random
         earlier.append(tuple(log))
         return value, tuple(log)
+
+    def prefer(self, name: str, choices: tuple[Any, ...]) -> None:
+        self._earlier.setdefault(name, []).append(choices)
+        self._reuse_rates[name] = _REUSE_RATES[-1]
 
     def choose(self, kind: str, constraints: Any, default: Callable[[], Any]) -> Any:
         log = self._log

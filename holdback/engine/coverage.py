@@ -33,7 +33,8 @@ class Coverage:
     def __str__(self) -> str:
         faults = ", ".join(f"{count:,} {fault}" for fault, count in self.faults.items() if count)
         lines = [
-            f"{self.runs:,} runs, {self.steps:,} steps, {self.holds:,} holds; faults: {faults or 'none'}"
+            f"{self.runs:,} runs, {self.steps:,} steps, {self.holds:,} holds; "
+            f"faults: {faults or 'none'}"
         ]
         never = [f"rule {name}" for name, count in self.rules.items() if not count]
         never += [f"fault {name}" for name, count in self.faults.items() if not count]

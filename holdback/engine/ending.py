@@ -16,10 +16,9 @@ _LEAST_PATIENCE, _DEFAULT_PATIENCE = 600, 3600
 _SPARE_TIMERS = 200
 
 
-def _heal(run: Run) -> None:
+def heal(run: Run) -> None:
     run.boot()
     run.traps.improvise = None
-    run.traps.stop_repeating()
     down = [node for node in run.world.nodes.values() if not node.up]
     held = any(placed.task and placed.task.process.alive for placed in run.traps.open)
     if run.scheduler.outages or run.clock.skews or down or held:
@@ -65,7 +64,8 @@ def _comes_true(run: Run, check: Callable[[object], object], overdue: bool) -> b
 def end(run: Run, unmatched: Callable[[], bool] = bool) -> None:
     """``unmatched`` tries a replay's delayed steps again, and says whether any are left."""
     scheduler, clock = run.scheduler, run.clock
-    _heal(run)
+    heal(run)
+    run.outcome.waited = True
     checks = list(run.definition.eventual)
     longest = max((within for _, within in checks), default=_DEFAULT_PATIENCE)
     patience = microseconds(max(longest, _LEAST_PATIENCE))
@@ -77,7 +77,10 @@ def end(run: Run, unmatched: Callable[[], bool] = bool) -> None:
         incomplete = unmatched()
         _release_all(run)
         # A timeout that a fault caused is part of that fault, so the wait begins after it.
-        seen, faults = faults, sum(isinstance(p.step, RequestFault) for p in run.traps.fired)
+        seen, faults = (
+            faults,
+            sum(p.hits for p in run.traps.fired if isinstance(p.step, RequestFault)),
+        )
         was_disturbed, disturbed = disturbed, any(t.process.alive for t in scheduler.timing_out)
         if disturbed or was_disturbed or seen != faults:
             began = clock.elapsed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import inspect
 import logging
@@ -175,29 +176,31 @@ class Run:
             self.announce("release", point.node).result = point.what
             self.traps.release(placed)
 
-    def advance(self, seconds: float, most_timers: int | None = None) -> None:
+    def advance(self, seconds: float, enough: Callable[[], bool] = bool) -> None:
+        """``enough`` is asked after each timer, and may cut the step short."""
         clock, traps = self.clock, self.traps
         began, holding = clock.elapsed, traps.holding
         until = began + microseconds(seconds)
         stalled = False
         with self._action(s.advance(seconds)) as action:
             event = self.announce("advance")
+            event.result = f"{seconds:g} s"
             try:
                 while (due := clock.next_due()) is not None and due <= until:
                     stalled |= traps.holding > 0
                     clock.move_to(due)
                     self.settle()
                     must_stop = traps.holding > holding and "stall" not in self.definition.faults
-                    most_timers = None if most_timers is None else most_timers - 1
-                    if must_stop or (most_timers == 0 and clock.next_due() != clock.elapsed):
-                        until = clock.elapsed
-                        break
+                    if must_stop or (enough() and clock.next_due() != clock.elapsed):
+                        whole, fraction = divmod(clock.elapsed - began, SECOND)
+                        action.step = s.advance(
+                            round(whole + fraction / SECOND, 6) if fraction else whole
+                        )
+                        event.result = f"{action.step.seconds:g} s"
+                        return
                 stalled |= traps.holding > 0 and until > clock.elapsed
                 clock.move_to(until)
             finally:
-                whole, fraction = divmod(clock.elapsed - began, SECOND)
-                action.step = s.advance((clock.elapsed - began) / SECOND if fraction else whole)
-                event.result = f"{action.step.seconds:g} s"
                 self.outcome.faults["stall"] += stalled
 
     def node(self, name: str) -> Node[Any]:
@@ -268,8 +271,10 @@ def execute(
     random.seed(0)
     active.scheduler = scheduler
     try:
-        with context, with_reporter(outcome.notes.append):
-            _attempt(run, lambda: (run.build(), direct(run)))
+        with context, with_reporter(lambda note: outcome.notes.append(str(note))):
+            _attempt(run, run.build)
+            if scheduler.error is None:
+                _attempt(run, functools.partial(direct, run))
             if "machine" in vars(run):
                 scheduler.phase = "teardown"
                 _attempt(run, run.machine.teardown)

@@ -4,8 +4,8 @@ Each run draws a plan first: a length, a mix of rules and of faults, and a few s
 at. A bug needs its few departures and little else, so no run has some of everything.
 """
 
+import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
 from random import Random
 
 from holdback.core import steps as s
@@ -13,37 +13,37 @@ from holdback.core.clock import SECOND
 from holdback.core.patterns import exact_name
 from holdback.core.trace import Event
 from holdback.core.traps import Placed
+from holdback.core.waits import edges_from
 from holdback.engine.arguments import drawn
 from holdback.engine.ending import end
 from holdback.engine.executor import Run
+from holdback.engine.outcome import Outcome
 from holdback.engine.sites import Site, Sites
 
 _REQUEST_FAULTS = ("error", "lost_reply", "late_effect")
 _PAUSES = (0.1, 1, 5, 10, 30, 60, 120, 300, 600, 3600)
 _SKEWS = (0.5, 2, 10, 60, 600)
 _MOST_HELD = 4
-
-
-@dataclass
-class _Aim:
-    # "hold", "crash" (hold, then kill), "stall" (hold, then let time pass) or a request's fault.
-    departure: str
-    chance: float
-    shots: int
+_SUREST = 0.7
 
 
 class Explorer:
-    def __init__(self, random: Random, sites: Sites, most_actions: int) -> None:
+    def __init__(
+        self, random: Random, sites: Sites, most_actions: int, like: Outcome | None = None
+    ) -> None:
+        """With ``like``, looks for a simpler failure near that one: its values, fewer faults."""
+        self._like = like
         self._random = random
         self._sites = sites
         self._most_actions = most_actions
-        self._aims: dict[Site, _Aim] = {}
-        self._known = set(sites.all.values())
+        self._odds: dict[Site, list[tuple[str, float]]] = {}
+        self._favour: dict[tuple[str, str], float] = {}
         # What to do about each trap, and in how many actions.
         self._sprung: dict[int, str] = {}
         self._due: dict[Placed, int] = {}
         self._later: list[tuple[int, s.Step]] = []
-        self._taken = 0
+        self._taken = self._calls = 0
+        self._calls_before: dict[Placed, int] = {}
         self._last_call: dict[str, object] = {}
         self._focus: dict[str, object] = {}
 
@@ -74,39 +74,51 @@ class Explorer:
         self._faults = {fault for fault in enabled if random.random() < share}
         if "stall" in enabled and random.random() < 0.6:
             self._faults.add("stall")
+        if self._like is not None:
+            self._resemble(self._like)
         mix = random.choice(((1,), (0.1, 1, 1, 3), (0.02, 1)))
         self._rule_weights = {name: random.choice(mix) for name in run.definition.rules}
         self._time_weight = random.choice((0.05, 0.2, 0.5))
-        self._stray_holds = random.choice((0, 0, 0.01, 0.05))
-        for _ in range(random.choice((2, 4, 8))):
-            self._aim("hold")
+        # How many departures of each kind to expect. "crash" and "stall" begin as holds.
+        self._budget = {"hold": random.choice((1, 3, 6, 12))}
         for fault in (*_REQUEST_FAULTS, "crash", "stall"):
-            if fault in self._faults and (fault != "stall" or random.random() < 0.5):
-                for _ in range(random.choice((1, 2, 4))):
-                    self._aim(fault)
+            if fault in self._faults:
+                self._budget[fault] = random.choice((1, 2, 4))
 
-    def _aim(self, departure: str, site: Site | None = None) -> None:
-        random = self._random
-        site = site or self._sites.pick(random, departure in _REQUEST_FAULTS)
-        if site is not None:
-            self._aims[site] = _Aim(
-                departure, random.choice((1, 0.5, 0.25)), random.choice((2, 4, 20))
-            )
+    def _resemble(self, like: Outcome) -> None:
+        self._faults = {fault for fault in like.faults if self._random.random() < 0.6}
+        self._length = self._most_actions
+        for action in like.actions:
+            for name, value in getattr(action.step, "arguments", {}).items():
+                if isinstance(value, drawn):
+                    self._run.backend.prefer(name, value.choices)
+
+    def _favoured(self, departure: str, name: str) -> float:
+        """This run's liking for one task or operation: mostly little, now and then a lot."""
+        if (departure, name) not in self._favour:
+            self._favour[departure, name] = self._random.expovariate(1)
+        return self._favour[departure, name]
+
+    def _departure(self, point: Event) -> str | None:
+        site = self._sites.of(point, self._run.outcome.words)
+        site.arrivals += 1
+        odds = self._odds.get(site)
+        if odds is None:
+            odds = self._odds[site] = []
+            total = 0.0
+            for kind, budget in self._budget.items():
+                if chance := self._sites.chance(site, kind):
+                    favour = self._favoured(kind, site.task) * self._favoured(kind, site.operation)
+                    total += min(_SUREST, chance * budget * favour) * (1 - total)
+                    odds.append((kind, total))
+        roll = self._random.random()
+        if odds and roll < odds[-1][1]:
+            return next(kind for kind, limit in odds if roll < limit)
+        return None
 
     def _improvise(self, point: Event) -> s.Trap | None:
-        random, run = self._random, self._run
-        site = self._sites.of(point, run.outcome.words)
-        if site not in self._known:
-            self._known.add(site)
-            if random.random() < 0.05:
-                self._aim("hold", site)
-        aim = self._aims.get(site)
-        if aim is not None and aim.shots and random.random() < aim.chance:
-            departure = aim.departure
-            aim.shots -= 1
-        elif self._stray_holds and random.random() < self._stray_holds * site.promise / 4:
-            departure = "hold"
-        else:
+        run, departure = self._run, self._departure(point)
+        if departure is None:
             return None
         name = exact_name(point)
         if departure in _REQUEST_FAULTS:
@@ -134,8 +146,9 @@ class Explorer:
             if placed in self._due or placed.point is None:
                 continue
             departure = self._sprung.get(placed.arrival, "late")
-            self._due[placed] = self._taken + random.choice((1, 1, 2, 2, 3, 4, 6, 10))
+            self._due[placed] = self._taken + random.choice((1, 2, 2, 3, 3, 4, 6, 10))
             self._focus = self._last_call
+            self._calls_before[placed] = self._calls
             if departure == "crash" and placed.point.node in run.world.nodes:
                 self._crash(placed.point.node)
                 return True
@@ -167,9 +180,16 @@ class Explorer:
         ]
 
     def _release(self, candidates: list[Placed]) -> bool:
-        if candidates:
-            self._run.release(self._random.choice(candidates))
-        return bool(candidates)
+        if not candidates:
+            return False
+        run, placed = self._run, self._random.choice(candidates)
+        if placed.point is not None and self._calls > self._calls_before[placed]:
+            site = self._sites.of(placed.point, run.outcome.words)
+            site.holds += 1
+            waits = (edge for task in run.scheduler.new_waits for edge in edges_from(task))
+            site.blocking_holds += any(edge[2] is placed.task for edge in waits)
+        run.release(placed)
+        return True
 
     def _act(self) -> bool:
         if self._follow_up():
@@ -190,7 +210,7 @@ class Explorer:
                 0.1 * bool({"crash", "disk_loss"} & faults and nodes),
                 lambda: self._crash(random.choice(nodes)),
             ),
-            (0.1 * ("outage" in faults and self._sites.has_requests()), self._outage),
+            (0.1 * ("outage" in faults and self._sites.has_requests), self._outage),
             (0.1 * bool("clock_skew" in faults and nodes), self._skew),
         ]
         options = [option for option in options if option[0]]
@@ -220,6 +240,7 @@ class Explorer:
             step = run.outcome.actions[-1].step
             assert isinstance(step, s.call)
             self._last_call = step.arguments
+            self._calls += 1
         return bool(names)
 
     def _pass_time(self, finish_calls: bool = False) -> bool:
@@ -228,12 +249,18 @@ class Explorer:
             return False
         due = run.clock.next_due()
         if finish_calls:
-            waits = [t for t in run.scheduler.timing_out if t.process.alive]
-            run.advance(random.choice((61, 200)) if waits else random.choice((0.1, 1, 5, 30)), 100)
+            timing_out = any(task.process.alive for task in run.scheduler.timing_out)
+            seconds = random.choice((61, 200) if timing_out else (0.1, 1, 5, 30))
         elif due is not None and random.random() < 0.3:
-            run.advance((due - run.clock.elapsed) / SECOND)
+            seconds = (due - run.clock.elapsed) / SECOND
         else:
-            run.advance(random.choice(_PAUSES), random.choice((10, 30, 100)))
+            seconds = random.choice(_PAUSES)
+        # Periodic work must not eat the run, and a new hold deserves a move of its own.
+        timers, holding = itertools.count(-random.choice((10, 30, 100))), run.traps.holding
+        stops_for_hold = random.random() < 0.7
+        run.advance(
+            seconds, lambda: next(timers) >= 0 or (stops_for_hold and run.traps.holding > holding)
+        )
         return True
 
     def _crash(self, node: str) -> bool:

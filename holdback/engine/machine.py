@@ -85,6 +85,13 @@ class Simulation(hypothesis.Machine):
         return replay(cls, steps)
 
     @classmethod
+    def promises(cls) -> list[str]:
+        """The names of the machine's invariants and eventual checks."""
+        definition = Definition(cls)
+        checks = [each.function for each in definition.invariants]
+        return [check.__name__ for check in checks + [check for check, _ in definition.eventual]]
+
+    @classmethod
     def _run_as_test(cls, settings: Settings) -> None:
         __tracebackhide__ = True
         from holdback.testing import run_test
@@ -95,7 +102,8 @@ class Simulation(hypothesis.Machine):
 def missing_init(machine: type) -> UsageError:
     return UsageError(
         f"{machine.__name__}.__init__ must begin by calling its parent's:\n"
-        "    def __init__(self):\n        super().__init__()\n        self.node = self.world.node(...)"
+        "    def __init__(self):\n        super().__init__()\n"
+        "        self.node = self.world.node(...)"
     )
 
 
@@ -140,10 +148,10 @@ class Definition:
                     f"    class {machine.__name__}(Simulation):"
                 )
         checks = [each.function for each in (*rules, *initializers, *self.invariants)]
-        for function in (*checks, *(check for check, _ in self.eventual)):
-            if inspect.iscoroutinefunction(function):
+        for method in (*checks, *(check for check, _ in self.eventual)):
+            if inspect.iscoroutinefunction(method):
                 raise UsageError(
-                    f"{function.__qualname__} is async, so it would never run. Make it a plain "
+                    f"{method.__qualname__} is async, so it would never run. Make it a plain "
                     "def, and pass coroutines to node.call(lambda app: app.work())."
                 )
 
@@ -171,7 +179,7 @@ class Definition:
 
 
 def checked_steps(steps: Any) -> list[Step]:
-    listed = list(steps) if isinstance(steps, Iterable) else [None]
+    listed: list[Any] = list(steps) if isinstance(steps, Iterable) else [None]
     if not all(isinstance(step, Step) for step in listed):
         raise UsageError(
             'An example is one list of steps, as in @example([call("put", key="a"), '
@@ -186,6 +194,7 @@ def _checked_faults(machine: type[Simulation]) -> frozenset[str]:
     for fault in machine.faults:
         if fault not in FAULTS:
             raise UsageError(
-                f"{machine.__name__}.faults has the unknown fault {fault!r}. {suggest(str(fault), FAULTS)}"
+                f"{machine.__name__}.faults has the unknown fault {fault!r}. "
+                f"{suggest(str(fault), FAULTS)}"
             )
     return frozenset(machine.faults)

@@ -32,6 +32,8 @@ class Outcome:
     check: str | None = None
     # assume() or a filter gave up on the run.
     rejected: bool = False
+    # It got as far as the time that passes at the end of a run.
+    waited: bool = False
     # Steps that matched nothing, each with the reason.
     stale: list[tuple[Step, str]] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)

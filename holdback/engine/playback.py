@@ -7,7 +7,7 @@ from holdback.core import steps as s
 from holdback.core.patterns import pattern
 from holdback.engine import naming
 from holdback.engine.arguments import Unavailable
-from holdback.engine.ending import end
+from holdback.engine.ending import end, heal
 from holdback.engine.executor import Run, execute
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
@@ -15,10 +15,12 @@ from holdback.errors import StaleExample
 
 
 class _Playback:
-    def __init__(self, steps: list[s.Step], patient: bool) -> None:
+    def __init__(self, steps: list[s.Step], patient: bool, brief: bool) -> None:
         self._steps = steps
         # Whether steps that cannot run yet wait for their chance, or are dropped.
         self._patient = patient
+        # Skips the time that passes at the end, when only an earlier failure is of interest.
+        self._brief = brief
         self._delayed: dict[int, tuple[s.call, str]] = {}
 
     def direct(self, run: Run) -> None:
@@ -36,7 +38,12 @@ class _Playback:
                 run.outcome.stale.append((step, str(error)))
         if run.uninitialized:
             raise Unavailable(_not_initialized(run))
+        if self._brief:
+            heal(run)
+            return
         end(run, lambda: self._patient and (self._retry(run) or bool(run.traps.armed)))
+        if not self._patient:
+            return
         run.outcome.stale += self._delayed.values()
         run.outcome.stale += [(p.step, _nearest(run, p.step, p.seen)) for p in run.traps.armed]
 
@@ -115,6 +122,7 @@ def play(
     steps: list[s.Step],
     patient: bool = True,
     watch: Callable[[Run], None] | None = None,
+    brief: bool = False,
 ) -> Outcome:
     """With ``watch``, the run is a detailed one, and ``watch`` is shown it before it starts."""
     for step in steps:
@@ -124,7 +132,7 @@ def play(
     def direct(run: Run) -> None:
         if watch is not None:
             watch(run)
-        _Playback(steps, patient).direct(run)
+        _Playback(steps, patient, brief).direct(run)
 
     return execute(definition, direct, detailed=watch is not None)
 

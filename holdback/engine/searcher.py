@@ -21,6 +21,7 @@ from holdback.errors import LimitExceeded, Stuck, UsageError
 
 # Passing runs with these numbers, and every hundredth, are run twice.
 _CHECKED_RUNS = (1, 2, 10, 30)
+_SECOND_OPINIONS, _NEARBY_RUNS = 3, 60
 
 
 @dataclass
@@ -43,8 +44,8 @@ class Searcher:
         self._sites = Sites()
         self._progress = progress
 
-    def explore(self, actions: int) -> Outcome:
-        explorer = Explorer(Random(self._random.getrandbits(64)), self._sites, actions)
+    def explore(self, actions: int, like: Outcome | None = None) -> Outcome:
+        explorer = Explorer(Random(self._random.getrandbits(64)), self._sites, actions, like)
         outcome = execute(self.definition, explorer.direct)
         self._sites.learn(outcome)
         return outcome
@@ -61,8 +62,8 @@ class Searcher:
                 rejected += 1
                 if rejected > 1000 + 100 * coverage.runs:
                     raise Unsatisfiable(
-                        f"assume() or a filter rejected {rejected} runs of "
-                        f"{self.definition.machine.__name__}. Use @precondition or a narrower strategy."
+                        f"assume() or a filter rejected {rejected} runs of this machine. "
+                        "Use @precondition, or a narrower strategy."
                     )
                 continue
             coverage.add(outcome)
@@ -81,10 +82,30 @@ class Searcher:
         if not is_worth_replaying(failing):
             return failing
         determinism.compare(failing, play(self.definition, failing.script(), patient=False))
+        best = self._shrunk(failing)
+        # Deleting steps cannot turn one way to a failure into another, but a short search can.
+        for _ in range(_SECOND_OPINIONS):
+            if best.best.faults.total() < 2 and best.is_small:
+                break
+            other = self._nearby(best)
+            if other is None:
+                break
+            best = min(best, self._shrunk(other), key=lambda shrinker: shrinker.rank)
+        return best.spell_out_releases()
+
+    def _shrunk(self, failing: Outcome) -> Shrinker:
         shrinker = Shrinker(
             self.definition, failing, lambda n: self._progress(f"shrinking, {n} steps")
         )
-        return shrinker.shrink()
+        shrinker.shrink()
+        return shrinker
+
+    def _nearby(self, best: Shrinker) -> Outcome | None:
+        for _ in range(max(_NEARBY_RUNS, min(2 * self.coverage.runs, 10 * _NEARBY_RUNS))):
+            outcome = self.explore(len(best.steps) + 4, best.best)
+            if best.is_same_failure(outcome):
+                return outcome
+        return None
 
 
 def is_worth_replaying(failing: Outcome) -> bool:

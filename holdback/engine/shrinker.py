@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from holdback.core import steps as s
-from holdback.engine.arguments import drawn, draws
+from holdback.engine.arguments import drawn, draws, ref
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play
@@ -17,6 +17,8 @@ _MOST_SECONDS = 300
 # Counted in points, so that a seed shrinks the same way on a slow machine and a fast one.
 _MOST_WORK = 3_000_000
 _PAIRS_UP_TO = 16
+# An example of this many steps, releases aside, is not worth the costlier attempts.
+_SMALL = 4
 _MOST_PLACES = 24
 _ROUND_TIMES = (0.1, 1, 2, 5, 10, 20, 30, 60, 120, 180, 300, 600, 1200, 1800, 3600)
 
@@ -27,6 +29,10 @@ def _drawn_values(step: s.Step) -> Iterator[drawn]:
             for value in argument.values if isinstance(argument, draws) else [argument]:
                 if isinstance(value, drawn):
                     yield value
+
+
+def _references(step: s.Step) -> list[tuple[str, ref]]:
+    return [(k, v) for k, v in getattr(step, "arguments", {}).items() if isinstance(v, ref)]
 
 
 def _size(choice: Any) -> tuple[float, Any]:
@@ -44,8 +50,11 @@ def _rank(outcome: Outcome, steps: Steps) -> tuple[Any, ...]:
     return (
         outcome.faults.total(),
         sum(not isinstance(step, s.release) for step in steps),
+        # A request's name outlives more edits than the name of a lock or a queue beside it.
+        sum(not placed.point.faults for placed in outcome.fired if placed.point),
         len(steps),
         sum(step.nth + getattr(step, "times", 0) for step in steps if isinstance(step, s.Trap)),
+        sum(value.index for step in steps for _, value in _references(step)),
         sum(len(value.choices) for value in values),
         len({value.choices for value in values}),
         sorted((_size(choice) for value in values for choice in value.choices), reverse=True),
@@ -63,34 +72,41 @@ class Shrinker:
         self._tick = tick
         self.best = failing
         self.steps = failing.script()
-        self._rank = _rank(failing, self.steps)
+        self.rank = _rank(failing, self.steps)
         self._tried: set[str] = set()
         self._rebuilt: set[str] = set()
         self._work = 0
         self._deadline = time.monotonic() + _MOST_SECONDS
+
+    @property
+    def is_small(self) -> bool:
+        return sum(not isinstance(step, s.release) for step in self.steps) <= _SMALL
+
+    def _play(self, steps: Steps) -> Outcome:
+        return play(self._definition, steps, patient=False, brief=not self.best.waited)
 
     def _fails(self, steps: Steps) -> Outcome | None:
         key = repr([(step, step.tag) if isinstance(step, s.release) else step for step in steps])
         if key in self._tried or self._work > _MOST_WORK or time.monotonic() > self._deadline:
             return None
         self._tried.add(key)
-        outcome = play(self._definition, steps, patient=False)
+        outcome = self._play(steps)
         self._work += len(outcome.trace) + 100
         self._tick(len(self.steps))
-        return outcome if self._is_same_failure(outcome) else None
+        return outcome if self.is_same_failure(outcome) else None
 
-    def _is_same_failure(self, outcome: Outcome) -> bool:
+    def is_same_failure(self, outcome: Outcome) -> bool:
         allowed = self._definition.allowed_faults
         return outcome.signature() == self._signature and allowed >= outcome.faults.keys()
 
     def offer(self, outcome: Outcome | None) -> bool:
-        if outcome is None or not self._is_same_failure(outcome):
+        if outcome is None or not self.is_same_failure(outcome):
             return False
         steps = outcome.script()
         rank = _rank(outcome, steps)
-        if rank >= self._rank:
+        if rank >= self.rank:
             return False
-        self.best, self.steps, self._rank = outcome, steps, rank
+        self.best, self.steps, self.rank = outcome, steps, rank
         return True
 
     def _attempt(self, steps: Steps) -> bool:
@@ -105,7 +121,7 @@ class Shrinker:
 
     def shrink(self) -> Outcome:
         passes = (
-            *(self._simpler_faults, self._merged_values, self._moves),
+            *(self._simpler_faults, self._merged_values, self._moves, self._calls_instead),
             *(self._deleted_pairs, self._one_hold_instead),
         )
         while True:
@@ -114,7 +130,6 @@ class Shrinker:
                 continue
             if not (self._first(self._simpler_values) | self._first(self._shorter_pauses)):
                 break
-        self._spell_out_releases()
         return self.best
 
     def _delete(self) -> None:
@@ -193,17 +208,40 @@ class Shrinker:
                 # Ahead of a hold, the pause is no longer a stall.
                 yield [*steps[: traps[0]], step, *steps[traps[0] : index], *steps[index + 1 :]]
 
+    def _calls_instead(self) -> Iterator[Steps]:
+        """What time, a fault or two calls bring about, some rule often does directly."""
+        steps = self.steps
+        calls = [index for index, step in enumerate(steps) if isinstance(step, s.call)]
+        if len(steps) > _PAIRS_UP_TO or not (self.best.faults or not self.is_small):
+            return
+        for index, step in enumerate(steps):
+            if isinstance(step, s.advance | s.crash | s.restart) and self.best.faults:
+                yield from (self._with(index, other) for other in self._other_calls(index))
+        for index, gone in itertools.permutations(calls, 2) if 3 < len(calls) < 6 else ():
+            for other in self._other_calls(index):
+                yield [step for i, step in enumerate(self._with(index, other)) if i != gone]
+
+    def _other_calls(self, index: int) -> Iterator[s.call]:
+        """A call of each rule, with the values of the calls nearest to that place."""
+        by_distance = sorted(enumerate(self.steps), key=lambda pair: -abs(pair[0] - index))
+        known = {k: v for _, step in by_distance for k, v in getattr(step, "arguments", {}).items()}
+        for name, rule in self._definition.rules.items():
+            arguments = {each: known.get(each, drawn()) for each in rule.arguments}
+            if all(isinstance(value, drawn) for value in arguments.values()):
+                yield s.call(name).but(arguments, -1 - len(self._tried))
+
     def _one_hold_instead(self) -> Iterator[Steps]:
         """Starts again from the calls alone, and tries a single hold wherever tasks meet."""
         departures = [step for step in self.steps if not isinstance(step, s.call | s.release)]
-        if len(departures) < 2 and not self.best.faults:
+        at_requests = all(placed.point and placed.point.faults for placed in self.best.fired)
+        if len(departures) < 2 and at_requests and not self.best.faults:
             return
         for kept in (s.call, (s.call, s.advance), (s.call, s.advance, s.crash, s.restart)):
-            base = [step for step in self.steps if isinstance(step, kept)]
+            base: Steps = [step for step in self.steps if isinstance(step, kept)]
             if repr(base) in self._rebuilt or len(base) > _PAIRS_UP_TO or base == self.steps:
                 continue
             self._rebuilt.add(repr(base))
-            plain = play(self._definition, base, patient=False)
+            plain = self._play(base)
             places = [i for i in plain.contested() if i < plain.end]
             places.sort(key=lambda i: (not plain.arrivals[i].faults, not plain.arrivals[i].writes))
             for arrival in places[:_MOST_PLACES]:
@@ -230,6 +268,12 @@ class Shrinker:
                 for name, value in step.arguments.items():
                     if isinstance(value, drawn):
                         by_name.setdefault(name, {})[value] = None
+        for index, step in enumerate(self.steps):
+            for name, value in _references(step):
+                assert isinstance(step, s.call)
+                for earlier in range(min(value.index, 8)):
+                    arguments = step.arguments | {name: ref(value.bundle, earlier)}
+                    yield self._with(index, step.but(arguments, step.tag))
         for values in by_name.values():
             for old, new in itertools.islice(itertools.permutations(values, 2), 12):
                 yield self._replacing(old, new)
@@ -243,22 +287,27 @@ class Shrinker:
     def _shorter_pauses(self) -> Iterator[Steps]:
         for index, step in enumerate(self.steps):
             if isinstance(step, s.advance):
-                above = [each for each in _ROUND_TIMES if each > step.seconds][:1]
-                for seconds in [each for each in _ROUND_TIMES if each < step.seconds][::-1][
-                    :4
-                ] + above:
+                lower = [each for each in _ROUND_TIMES if each < step.seconds]
+                higher = [each for each in _ROUND_TIMES if each >= step.seconds]
+                for seconds in [
+                    *lower[:2],
+                    *lower[len(lower) // 2 :][:1],
+                    *lower[-1:],
+                    *higher[:1],
+                ]:
                     yield self._with(index, s.advance(seconds))
 
-    def _spell_out_releases(self) -> None:
+    def spell_out_releases(self) -> Outcome:
         """The end of a run releases what is held, but a reader should see it happen."""
         released = {step.tag for step in self.steps if isinstance(step, s.release)}
         held = [step for step in self.steps if isinstance(step, s.hold | s.land_late)]
         missing = [
             s.release(step.target, tag=step.tag) for step in held if step.tag not in released
         ]
-        outcome = self._fails([*self.steps, *missing]) if missing else None
-        if outcome is not None and outcome.faults == self.best.faults:
-            self.best, self.steps = outcome, outcome.script()
+        outcome = self._play([*self.steps, *missing]) if missing else self.best
+        if self.is_same_failure(outcome) and outcome.faults == self.best.faults:
+            return outcome
+        return self.best
 
 
 def _loosened(step: s.Step) -> s.Step:
@@ -283,11 +332,11 @@ def _simpler_choices(choices: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
 
 def _simpler(choice: Any) -> Iterator[Any]:
     if isinstance(choice, str | bytes):
-        filler = "0" if isinstance(choice, str) else b"\0"
+        filler: Any = "0" if isinstance(choice, str) else b"\0"
         yield choice[: len(choice) // 2]
         for index in range(min(len(choice), 32)):
-            yield choice[:index] + choice[index + 1 :]
-            yield choice[:index] + filler + choice[index + 1 :]  # type: ignore[operator]
+            yield choice[:index] + filler[:0] + choice[index + 1 :]
+            yield choice[:index] + filler + choice[index + 1 :]
     elif choice is True:
         yield False
     elif isinstance(choice, float):

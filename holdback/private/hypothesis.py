@@ -77,7 +77,7 @@ def bundle_accepts(bundle: Bundle[Any], value: Any) -> bool:
 
 
 def add_to_bundle(machine: RuleBasedStateMachine, bundle: str, value: Any) -> Any:
-    machine._add_results_to_targets((bundle,), [value])  # type: ignore[no-untyped-call]
+    machine._add_results_to_targets((bundle,), [value])
     return machine.bundles[bundle][-1]
 
 
@@ -91,7 +91,8 @@ def simplest(kind: Any, constraints: Any) -> Any:
 
 def permitted(value: Any, kind: str, constraints: Any) -> bool:
     types = {"boolean": bool, "integer": int, "float": float, "string": str, "bytes": bytes}
-    return type(value) is types[kind] and choice_permitted(value, constraints)
+    right_type = type(value) is types[kind]
+    return right_type and choice_permitted(value, constraints)
 
 
 class Provider(HypothesisProvider):

@@ -41,11 +41,16 @@ class _Key(FakeKey):
         pass
 
 
+def _untrack(model: Any) -> None:
+    """moto lists every model that was ever made, which would keep each run's alive."""
+    model.instances_tracked.remove(model)
+
+
 def _key_template() -> dict[str, Any]:
     if not _Key._template:
         sample = FakeKey("", b"", _ACCOUNT, _REGION, version_id="null")
         sample.dispose()
-        FakeKey.instances_tracked.remove(sample)
+        _untrack(sample)
         _Key._template = vars(sample) | {"_value_buffer": _Buffer(), "disposed": False}
     return _Key._template
 
@@ -73,8 +78,8 @@ class Backend:
         self._requests = 0
 
     def create_bucket(self, name: str) -> None:
-        bucket = self.buckets[name] = FakeBucket(name, _ACCOUNT, _REGION)
-        FakeBucket.instances_tracked.remove(bucket)
+        bucket = self.buckets[name] = FakeBucket(name, _ACCOUNT, _REGION)  # type: ignore[abstract]
+        _untrack(bucket)
         self._owners[name] = ("aws", _ACCOUNT)
 
     @contextlib.contextmanager

@@ -18,7 +18,7 @@ RLock: Any = _thread.RLock
 Local: Any = _thread._local
 RandomBase: Any = _random.Random
 WorkItem: Any = _pool._WorkItem
-global_random: Any = random._inst  # type: ignore[attr-defined]
+global_random: Any = random._inst
 
 # Places to patch, as (owner, name).
 IMPORT: tuple[Any, str] = (importlib._bootstrap, "_find_and_load")

@@ -120,6 +120,11 @@ class NeverCollects(Host):
     wake_design = Hoarding
 
 
+class NeverRetries(Host):
+    def is_due(self, alarm: Alarm) -> bool:
+        return not alarm.retries and super().is_due(alarm)
+
+
 class AnyWakeRunsTheAlarm(Host):
     def is_due(self, alarm: Alarm) -> bool:
         return True

@@ -29,7 +29,7 @@ class Bucket:
         self._s3.put_object(Bucket=self._name, Key=key, Body=content)
 
     def swap(self, key: str, content: bytes, etag: str | None) -> str:
-        """Replaces that version, or creates the key. Even a refusal may follow a retried success."""
+        """Replaces that version, or creates the key. A refusal may follow a retried success."""
         condition = {"IfMatch": etag} if etag else {"IfNoneMatch": "*"}
         try:
             reply = self._s3.put_object(Bucket=self._name, Key=key, Body=content, **condition)

@@ -41,7 +41,8 @@ class Cell:
             self._db.executescript(_SCHEMA)
         self.position = 0
         self.alarm: Alarm | None = None
-        for self.position, kind, value in self._db.execute("SELECT * FROM log").fetchall():
+        for position, kind, value in self._db.execute("SELECT * FROM log").fetchall():
+            self.position = position
             if kind == "alarm":
                 self.alarm = Alarm(**json.loads(value)) if value else None
 

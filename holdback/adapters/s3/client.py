@@ -48,57 +48,81 @@ def _is_stock(events: Any) -> bool:
     return known[1]
 
 
-def _fingerprint(client: Any) -> list[int]:
-    parts = [private.handlers_version(client.meta.events), *vars(client.meta.config).values()]
-    return [*map(id, parts), len(vars(client)), len(vars(client.meta))]
+class _Kept:
+    """Making a client takes as long as a whole run, so untouched ones are used again."""
+
+    def __init__(self, key: object, client: Any) -> None:
+        self.key, self.client = key, client
+        self._fingerprint = self._look()
+        self.references = 0
+
+    def _look(self) -> list[int]:
+        meta = self.client.meta
+        parts = [private.handlers_version(meta.events), *vars(meta.config).values()]
+        return [*map(id, parts), len(vars(self.client)), len(vars(meta))]
+
+    def is_untouched(self) -> bool:
+        # Adaptive mode keeps a rate limiter, which has no reset.
+        adaptive = (self.client.meta.config.retries or {}).get("mode") == "adaptive"
+        return not adaptive and self._look() == self._fingerprint
+
+    def is_dropped(self) -> bool:
+        return sys.getrefcount(self.client) <= self.references
 
 
-# Making a client takes as long as a whole run, so those that a run left untouched are kept.
-_spare: dict[object, list[tuple[Any, list[int]]]] = {}
-_MAX_KINDS = 32
+_spare: dict[object, list[_Kept]] = {}
+_MOST_SPARE = 32
 
 
 class _Clients:
     def __init__(self, scheduler: Scheduler) -> None:
-        self.lent: list[tuple[object, Any, list[int]]] = []
+        self.lent: list[_Kept] = []
         self.budgets: dict[int, Any] = {}
+
+    def find(self, key: object) -> _Kept | None:
+        # Code that makes a client for each request has let go of the last ones.
+        for kept in self.lent[-4:] if not self.budgets else ():
+            if kept.key == key and kept.is_dropped() and kept.is_untouched():
+                return kept
+        if not _spare.get(key):
+            return None
+        self.lent.append(_spare[key].pop())
+        return self.lent[-1]
 
     def close(self) -> None:
         for budget in self.budgets.values():
             private.refill(budget)
-        if len(_spare) > _MAX_KINDS:
+        if len(_spare) > _MOST_SPARE:
             _spare.clear()
-        for key, client, fingerprint in reversed(self.lent):
-            # Adaptive mode keeps a rate limiter, which has no reset.
-            adaptive = (client.meta.config.retries or {}).get("mode") == "adaptive"
-            if _fingerprint(client) == fingerprint and not adaptive:
-                _spare.setdefault(key, []).append((client, fingerprint))
+        for kept in self.lent:
+            if kept.is_untouched() and len(_spare.setdefault(kept.key, [])) < _MOST_SPARE:
+                _spare[kept.key].append(kept)
+
+
+def _new_client(scheduler: Scheduler, real: Any, session: Any, args: Any, kwargs: Any) -> Any:
+    with acting_as(scheduler.server), entropy.unnoticed(scheduler.server):
+        private.share_service_models(session)
+        return real(session, *args, **kwargs)
 
 
 def _create_client(real: Any, session: Any, *args: Any, **kwargs: Any) -> Any:
-    scheduler = current_scheduler()
+    scheduler, task = current_scheduler(), current_task()
     if scheduler is None:
         return real(session, *args, **kwargs)
-    task, key = current_task(), None
-    if task is not None and not task.quiet and _is_stock(private.session_events(session)):
-        config = kwargs.get("config")
-        options = repr((args, kwargs | {"config": config and private.config_key(config)}))
-        key = (options, private.session_key(session))
-    if key is not None and _spare.get(key):
-        client, fingerprint = _spare[key].pop()
-    else:
-        with acting_as(scheduler.server):
-            private.share_service_models(session)
-            with entropy.unnoticed(scheduler.server):
-                client = real(session, *args, **kwargs)
+    if task is None or task.quiet:
         # One made by an import is the module's for good, in later tests too.
-        if task is not None and not task.quiet:
-            private.set_http_session(client, _NoNetwork())
-        _is_stock(client.meta.events)
-        fingerprint = _fingerprint(client)
-    if key is not None:
-        scheduler.state(_Clients).lent.append((key, client, fingerprint))
-    return client
+        return _new_client(scheduler, real, session, args, kwargs)
+    clients, config = scheduler.state(_Clients), kwargs.get("config")
+    options = repr((args, kwargs | {"config": config and private.config_key(config)}))
+    key = (options, private.session_key(session))
+    reusable = _is_stock(private.session_events(session))
+    kept = clients.find(key) if reusable else None
+    if kept is None:
+        kept = _Kept(key, _new_client(scheduler, real, session, args, kwargs))
+        private.set_http_session(kept.client, _NoNetwork())
+        kept.references = sys.getrefcount(kept.client)
+        clients.lent += [kept] * reusable
+    return kept.client
 
 
 def _credentials(real: Any, session: Any) -> Any:

@@ -194,8 +194,13 @@ class FastRequest(S3Request[Parsed]):
                 status = self.status(parsed)
             except Exception as raised:
                 error, parsed, status = raised, {}, 0
-            if error is None and status < 500:
-                break  # no retry mode retries these
+            # No mode retries these, though the handler does mark a refusal on the last attempt.
+            if (
+                error is None
+                and status < 500
+                and (status < 300 or attempt < _most_attempts(client))
+            ):
+                break
             operation = client.meta.service_model.operation_model(self.operation)
             response = None if error else (_http(status), parsed)
             if not botocore.needs_retry(client, attempt, operation, context, response, error):
@@ -210,6 +215,10 @@ class FastRequest(S3Request[Parsed]):
             operation = client.meta.service_model.operation_model(self.operation)
             botocore.after_call(client, operation, context, _http(status), parsed)
         return parsed
+
+
+def _most_attempts(client: Any) -> int:
+    return int((client.meta.config.retries or {}).get("total_max_attempts", 2))
 
 
 def _http(status: int) -> AWSResponse:

@@ -1,0 +1,3 @@
+from holdback.cli import main
+
+raise SystemExit(main())
