@@ -17,7 +17,7 @@ from holdback.core.steps import (
 )
 from holdback.engine.arguments import drawn, draws, ref
 from holdback.engine.machine import Simulation, eventually
-from holdback.engine.world import Call, Node, World
+from holdback.engine.world import Call, Node, World, has_postgres
 from holdback.errors import (
     Deadlock,
     Escape,
@@ -56,6 +56,7 @@ __all__ = [
     "draws",
     "eventually",
     "fail",
+    "has_postgres",
     "heal",
     "hold",
     "land_late",

@@ -10,6 +10,7 @@ from holdback.core.scheduler import Scheduler
 from holdback.core.steps import fail, land_late, lose_reply
 from holdback.core.task import Process, Task, wake_all
 from holdback.core.traps import IN_FLIGHT
+from holdback.core.watchdog import waiting_for_real
 
 # A table for the step-through page: its column names, then its rows.
 Table = tuple[list[str], list[list[object]]]
@@ -40,5 +41,6 @@ __all__ = [
     "register",
     "simulate",
     "simulate_function",
+    "waiting_for_real",
     "wake_all",
 ]

@@ -10,11 +10,13 @@ import conftest  # noqa: F401  (dummy credentials)
 from holdback import search
 from machines.catalogue import VARIANTS
 from machines.celld import Celld
+from machines.lease_stages import STAGES
+from machines.leases import Leases
 
 MOST_RUNS, MOST_STEPS = 5000, 10
 # Each is split over this many seeds, so that every core has work.
 PARTS = 4
-CORRECT = {Celld: 20_000}
+CORRECT = {Celld: 20_000, Leases: 5_000}
 
 
 def catch(variant, seed):
@@ -73,7 +75,7 @@ def main():
     problems = []
     with ProcessPoolExecutor(args.workers, multiprocessing.get_context("spawn")) as pool:
         if args.only != "correct":
-            problems += variants_table(pool, VARIANTS, args.seeds)
+            problems += variants_table(pool, [*VARIANTS, *STAGES], args.seeds)
         if args.only != "variants":
             problems += correct_designs(pool, CORRECT)
     sys.exit("\n".join(problems) or None)

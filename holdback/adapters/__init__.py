@@ -4,6 +4,7 @@ from holdback.adapter import Patch, register
 from holdback.adapters import (  # noqa: F401
     clock,
     entropy,
+    event_loop,
     files,
     guards,
     imports,
@@ -19,5 +20,12 @@ from holdback.adapters import (  # noqa: F401
 @register("botocore.session")
 def _s3() -> list[Patch]:
     from holdback.adapters.s3.client import patches
+
+    return patches()
+
+
+@register("psycopg")
+def _postgres() -> list[Patch]:
+    from holdback.adapters.postgres.client import patches
 
     return patches()

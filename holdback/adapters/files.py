@@ -38,10 +38,14 @@ class _Root:
     path: str | None = None
 
 
-def _make_root() -> str:
-    # In memory where there is room: SQLite's syncs would otherwise be most of a run.
+def scratch_parent() -> str | None:
+    """Memory, where there is room: a database's syncs would otherwise be most of a run."""
     roomy = os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > 1 << 30
-    return os.path.realpath(tempfile.mkdtemp(prefix="holdback-", dir=_MEMORY if roomy else None))
+    return _MEMORY if roomy else None
+
+
+def _make_root() -> str:
+    return os.path.realpath(tempfile.mkdtemp(prefix="holdback-", dir=scratch_parent()))
 
 
 def remove_root() -> None:

@@ -67,17 +67,17 @@ def program_source(frame: FrameType | None) -> Source | None:
     return next((source_of(f) for f in walk(frame) if is_program(f.f_code.co_filename)), None)
 
 
-def format_stack(frame: FrameType | None, indent: str = "    ") -> str:
-    frames = [f for f in walk(frame) if not is_ours(f.f_code.co_filename)]
+def format_stack(stack: list[FrameType], indent: str = "    ") -> str:
+    frames = [f for f in stack if not is_ours(f.f_code.co_filename)]
     shown = [f for f in frames if is_program(f.f_code.co_filename)] or frames
-    sources = [source_of(f) for f in reversed(shown[:12])]
+    sources = [source_of(f) for f in shown[-12:]]
     return "\n".join(f"{indent}{s} in {s.function}: {s.text}" for s in sources)
 
 
-def traceback_of(frame: FrameType | None) -> TracebackType | None:
+def traceback_of(stack: list[FrameType]) -> TracebackType | None:
     """A traceback for a stack that is still suspended."""
     traceback = None
-    for each in walk(frame):
+    for each in reversed(stack):
         traceback = TracebackType(traceback, each, each.f_lasti, each.f_lineno)
     return traceback
 

@@ -33,9 +33,7 @@ class _AttributePatch:
         found = vars(self._owner).get(self._name, _ABSENT)
         if found is not self._found:
             self._found = found
-            if isinstance(found, classmethod):
-                self._replacement = classmethod(self._wrap(found.__func__))
-            elif isinstance(found, types.ClassMethodDescriptorType):
+            if isinstance(found, types.ClassMethodDescriptorType):
                 self._replacement = classmethod(self._wrap(found))
             else:
                 self._replacement = self._wrap(getattr(self._owner, self._name))
@@ -77,6 +75,8 @@ def _patch(owner: Any, name: str, wrap: _Wrap) -> Patch:
         # In place, so that `from module import function` is covered too.
         if type(function) in (types.BuiltinFunctionType, types.FunctionType):
             return _redirect(function, wrap)
+    elif isinstance(method := vars(owner).get(name), classmethod):
+        return _redirect(method.__func__, wrap)  # bound early, as `psycopg.connect` is
     return _AttributePatch(owner, name, wrap)
 
 

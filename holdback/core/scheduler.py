@@ -50,7 +50,8 @@ class Scheduler:
         self.phase = "__init__"
         self.invariants: Callable[[], None] | None = None
         self.observer: Callable[[Event], None] | None = None
-        self.heartbeat = 0
+        # For the watchdog: this changes as long as the run moves, unless it is excused.
+        self.heartbeat = self.excused = 0
         self.states: dict[Callable[[Scheduler], Any], Any] = {}
         self._lives: dict[str, int] = {}
         # Stores act as this task, so that they see the true time and repeatable randomness.

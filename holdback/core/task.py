@@ -82,6 +82,8 @@ class Task:
         self.on_switch: Callable[[bool], None] | None = None
         # Where the task was made, for events that have no line of the program under them.
         self.origin: frames.Source | None = None
+        # Stands in for its stack in reports, while it waits for a coroutine. Outermost first.
+        self.other_frames: Callable[[], list[FrameType]] | None = None
         self.work = 0
         self.nap = 0.0
         self._next_look = _POLL_SUSPICION
@@ -98,6 +100,10 @@ class Task:
     @property
     def frame(self) -> FrameType | None:
         return sys._getframe(1) if active.task is self else self.greenlet.gr_frame
+
+    def stack(self) -> list[FrameType]:
+        """Outermost first."""
+        return self.other_frames() if self.other_frames else [*frames.walk(self.frame)][::-1]
 
     def _main(self, *_: object) -> None:
         body, self._body = self._body, None
@@ -266,7 +272,7 @@ class Task:
     def fail(self, error: BaseException) -> NoReturn:
         """Fails the run from here. The program gets no chance to catch the error."""
         if self.process.alive:
-            self.scheduler.fail(error.with_traceback(frames.traceback_of(sys._getframe(1))))
+            self.scheduler.fail(error.with_traceback(frames.traceback_of(self.stack())))
             self.suspend()
         self.die()
 

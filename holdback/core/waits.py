@@ -48,11 +48,11 @@ def _describe(task: Task, edges: list[Edge]) -> str:
         f"    behind {'itself' if other is task else other.label}, which {why}"
         for _, _, other, why in edges
     ]
-    return "\n".join([*lines, frames.format_stack(task.frame, "      at ")]).rstrip()
+    return "\n".join([*lines, frames.format_stack(task.stack(), "      at ")]).rstrip()
 
 
 def _located(error: HoldbackError, task: Task) -> HoldbackError:
-    return error.with_traceback(frames.traceback_of(task.frame))
+    return error.with_traceback(frames.traceback_of(task.stack()))
 
 
 def deadlock(cycle: list[Edge]) -> HoldbackError:

@@ -1,14 +1,17 @@
 """Interrupts code that keeps the real thread, so that a test never hangs."""
 
+import contextlib
 import dis
 import functools
 import signal
 import threading
+from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
 from holdback.core import frames
 from holdback.core.context import active
+from holdback.core.scheduler import Scheduler
 from holdback.errors import Stuck
 from holdback.private import cpython
 
@@ -31,6 +34,17 @@ def _idle_loops(code: CodeType) -> list[range]:
         for loop in loops
         if all(i.opname.startswith(_READS_ONLY) for i in listing if i.offset in loop)
     ]
+
+
+@contextlib.contextmanager
+def waiting_for_real(scheduler: Scheduler) -> Iterator[None]:
+    """For an adapter's own dealings with a real server, which need their own time limit."""
+    scheduler.excused += 1
+    try:
+        yield
+    finally:
+        scheduler.excused -= 1
+        scheduler.heartbeat += 1
 
 
 class _Interrupt(Stuck):
@@ -64,7 +78,7 @@ class Watchdog:
     @staticmethod
     def _pulse() -> object:
         scheduler = active.scheduler
-        return scheduler and (id(scheduler), scheduler.heartbeat)
+        return (id(scheduler), scheduler.heartbeat) if scheduler and not scheduler.excused else None
 
     def _watch(self) -> None:
         still = 0
@@ -91,14 +105,15 @@ class Watchdog:
         if not self._overdue:
             return
         active.scheduler.heartbeat += 1
-        stack = [each.f_code.co_filename for each in frames.walk(frame)]
-        if any("<frozen importlib" in file or file.endswith("bdb.py") for file in stack):
+        stack = [*frames.walk(frame)][::-1]
+        files = [each.f_code.co_filename for each in stack]
+        if any("<frozen importlib" in file or file.endswith("bdb.py") for file in files):
             return
         who = task.label if task is not None else f"The machine's {active.scheduler.phase}"
         error = Stuck(
             f"{who} ran for {self._seconds:g} real seconds without reaching the scheduler. It is "
             "in a loop, or in a blocking call that holdback does not simulate. If it is only "
-            f"slow, raise `stuck_after` on the machine class.\n{frames.format_stack(frame)}"
+            f"slow, raise `stuck_after` on the machine class.\n{frames.format_stack(stack)}"
         )
         if task is not None and task is not task.scheduler.server:
             task.fail(error)

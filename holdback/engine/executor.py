@@ -6,6 +6,7 @@ import contextlib
 import functools
 import gc
 import inspect
+import itertools
 import logging
 import random
 import sys
@@ -288,7 +289,7 @@ def execute(
                     vars(run).clear()
                     vars(data).clear()
                     del run, data, context
-                    gc.collect(0)
+                    _collect_garbage()
                 _close_adapters(scheduler)
         finally:
             active.scheduler = None
@@ -296,6 +297,15 @@ def execute(
     if outcome.error is not None and not hypothesis.is_failure(outcome.error):
         raise outcome.error
     return outcome
+
+
+_runs = itertools.count(1)
+
+
+def _collect_garbage() -> None:
+    """Mostly just this run's. What outlived its run is old, and looking for that is slow."""
+    number = next(_runs)
+    gc.collect(2 if number % 500 == 0 else 1 if number % 20 == 0 else 0)
 
 
 def _attempt(run: Run, work: Callable[[], object]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import inspect
 import re
 import reprlib
@@ -11,6 +12,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
+from holdback.adapters.event_loop import run_on_loop
 from holdback.adapters.files import Disks
 from holdback.adapters.threads import name_of
 from holdback.core import frames
@@ -63,11 +65,7 @@ class Call(Generic[T]):
 
 
 def _complete(task: Task, value: Any) -> Any:
-    if inspect.isawaitable(value):
-        from holdback.adapters.event_loop import run_on_loop
-
-        return run_on_loop(task, value)
-    return value
+    return run_on_loop(task, value) if inspect.isawaitable(value) else value
 
 
 def _running_task() -> Task:
@@ -184,6 +182,15 @@ class Node(Generic[App]):
         return [self._booting] if self._booting else list(self._running.values())
 
 
+def has_postgres() -> bool:
+    """Whether ``world.postgres`` has psycopg and a server to work with."""
+    if importlib.util.find_spec("psycopg") is None:
+        return False
+    from holdback.adapters.postgres.server import is_available
+
+    return is_available()
+
+
 class World:
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
@@ -271,6 +278,9 @@ class World:
             node.kill()
         for process in self.scheduler.processes:
             process.data.clear()
+        for state in list(self.scheduler.states.values()):
+            if hasattr(state, "let_go"):
+                state.let_go()
 
     def _run_alone(self, task: Task) -> None:
         scheduler, clock = self.scheduler, self.scheduler.clock

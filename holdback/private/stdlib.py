@@ -71,6 +71,7 @@ def silence(task: Any) -> None:
     task._log_traceback = task._log_destroy_pending = False
 
 
+LoopPolicy: Any = asyncio.DefaultEventLoopPolicy
 get_running_loop = asyncio.events._get_running_loop
 set_running_loop = asyncio.events._set_running_loop
 
@@ -98,6 +99,16 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
 
     def _write_to_self(self) -> None:
         self.wake()
+
+    def _call_soon(self, *args: Any) -> Any:
+        # A call's function runs beside the loop, and may well touch its events and queues.
+        handle = super()._call_soon(*args)  # type: ignore[misc]
+        self.wake()
+        return handle
+
+    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        self.wake()
+        return super().call_at(when, callback, *args, context=context)
 
     def abandon(self) -> None:
         self._closed = True

@@ -1,4 +1,4 @@
-"""A commit lands, looks like a lost race, and its files are removed (ClickHouse/ClickHouse 112081)."""
+"""A commit lands, looks like a lost race, and loses its files (ClickHouse/ClickHouse 112081)."""
 
 import uuid
 

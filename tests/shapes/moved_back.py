@@ -1,4 +1,4 @@
-"""An alarm moves later and back while its first entry's DELETE is in flight (denoland/celld 146)."""
+"""An alarm moves later and back while a DELETE of its entry is in flight (denoland/celld 146)."""
 
 import threading
 import uuid

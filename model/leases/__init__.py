@@ -1,0 +1,1 @@
+"""Test fixtures that share one PostgreSQL row under advisory-lock leases."""
