@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint soak clean
+.PHONY: demo test lint field soak bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/holdback demo
@@ -14,6 +14,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+field: $(VENV)/.dev
+	$(BIN)/python -m tests.field
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m tests.benchmarks
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.soak

@@ -233,8 +233,11 @@ def _scandir(task: Task, real: Any, path: Any = ".") -> Any:
 
 
 def _utime(task: Task, real: Any, path: Any, *args: Any, **kwargs: Any) -> None:
+    name = relative(path)
+    if name is not None or not task.process.alive:
+        task.point(f"set time of {name}", name, True)
     real(path, *args, **kwargs)
-    if relative(path) is not None:
+    if name is not None:
         task.scheduler.state(Disks).written[os.fsdecode(path)] = task.process.node
 
 

@@ -229,6 +229,9 @@ class World:
     def postgres(self, schema_sql: str = "") -> Database:
         """A database on a real server, in that state at the start of every run."""
         try:
+            # By itself and first, because that applies the adapter, which imports the rest.
+            import psycopg  # noqa: F401
+
             from holdback.adapters.postgres.database import open_database
         except ModuleNotFoundError as error:
             remedy = (

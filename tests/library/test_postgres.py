@@ -127,7 +127,10 @@ def test_a_serialization_failure_reaches_the_application():
     ("operation", "error"),
     [
         (transaction("SET lock_timeout = '90s'", bump(1)), "LockNotAvailable"),
-        (transaction("SELECT set_config('lock_timeout', '90s', true)", bump(1)), "LockNotAvailable"),
+        (
+            transaction("SELECT set_config('lock_timeout', '90s', true)", bump(1)),
+            "LockNotAvailable",
+        ),
         (transaction(bump(1), options="-c statement_timeout=90000"), "QueryCanceled"),
     ],
 )
@@ -331,7 +334,11 @@ def test_any_other_database_is_refused(tmp_path):
         sibling=lambda dsn: psycopg.connect(dsn, dbname="postgres"),
         wide=transaction("CREATE DATABASE more", autocommit=True),
     )
-    for rule, message in [("other", "mine on"), ("sibling", "postgres on"), ("wide", "CREATE DATA")]:
+    for rule, message in [
+        ("other", "mine on"),
+        ("sibling", "postgres on"),
+        ("wide", "CREATE DATA"),
+    ]:
         with pytest.raises(Escape, match=message):
             M.replay([call(rule)])
 

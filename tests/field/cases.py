@@ -1,0 +1,47 @@
+"""Released packages, unmodified, and the verdict that each machine must reach on them."""
+
+import importlib
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+FOLDER = Path(__file__).parents[2] / ".field"
+
+
+class Case(NamedTuple):
+    release: str
+    machine: str
+    # The promise that breaks or the exception that is raised; None if it must pass.
+    verdict: str | None
+
+    def __str__(self):
+        return f"{self.release.replace('==', ' ')}: {self.machine}"
+
+    def install(self):
+        target = FOLDER / self.release
+        if not target.exists():
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
+            subprocess.run([*pip, "--target", target, self.release], check=True)
+
+    def load(self):
+        """For a process of its own, since it settles which release gets imported."""
+        sys.path.insert(0, str(FOLDER / self.release))
+        package = self.release.partition("==")[0].replace("-", "_")
+        return getattr(importlib.import_module(f"tests.field.{package}_machine"), self.machine)
+
+
+CASES = [
+    Case("s3-locks==0.1.0", "CreatesOnce", "each_value_is_created_once"),
+    Case("s3-locks==0.1.0", "OneClient", None),
+    Case("s3-locks==0.1.0", "LostReplies", "someone_holds_a_taken_lock"),
+    Case("s3-locks==0.1.0", "LockHasHolder", None),
+    Case("persist-queue==0.2.3", "HandsOutOnce", "no_item_is_handed_out_twice"),
+    Case("persist-queue==0.3.1", "HandsOutOnce", None),
+    Case("persist-queue==1.1.0", "WakesItsGetter", "no_getter_waits_beside_an_item"),
+    Case("cloudpathlib==0.26.0", "Readers", "OverwriteNewerLocalError"),
+    Case("cloudpathlib==0.26.0", "OneReader", None),
+    Case("procrastinate==3.8.1", "Stops", "the_worker_stops"),
+    Case("procrastinate==3.9.0", "Stops", None),
+    Case("pals==0.4.0", "Excludes", None),
+]
