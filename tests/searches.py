@@ -28,6 +28,17 @@ def verdict_of(machine, runs, seed):
     return Verdict(verdict, result.runs, len(failure.steps), failure.report)
 
 
+def replayed(machine):
+    try:
+        machine.replay(machine.steps)
+    except AssertionError as error:
+        report = error.__notes__[-1].strip()
+        return Verdict(report.splitlines()[0].split()[-1], 1, len(machine.steps), report)
+    return Verdict(None, 1, 0, "")
+
+
 def judge(case, runs, seeds):
     machine = case.load()
+    if hasattr(machine, "steps"):
+        return [replayed(machine)]
     return [verdict_of(machine, runs, seed) for seed in seeds]

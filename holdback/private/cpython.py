@@ -7,6 +7,7 @@ made at import time. Changing the function or the type itself reaches every refe
 import _thread
 import ctypes
 import gc
+import inspect
 import struct
 import types
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ _api = ctypes.PyDLL(None)
 _WORD = struct.calcsize("P")
 _HEAD = object.__basicsize__
 _METH_VARARGS_KEYWORDS = 0x3
-_IMMUTABLE_TYPE = 1 << 8
+_STATIC_BUILTIN, _IMMUTABLE_TYPE = 1 << 1, 1 << 8
 _TP_FLAGS_OFFSET = _HEAD + 19 * _WORD
 _SLOT_SETATTRO = 69
 
@@ -28,6 +29,7 @@ def _function(name: str, returns: Any, *takes: Any) -> Any:
 _new_builtin = _function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
 _incref = _function("Py_IncRef", None, ctypes.py_object)
 _decref = _function("Py_DecRef", None, ctypes.py_object)
+_type_modified = _function("PyType_Modified", None, ctypes.py_object)
 _get_slot = _function("PyType_GetSlot", ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
 _set_async_exc = _function(
     "PyThreadState_SetAsyncExc", ctypes.c_int, ctypes.c_ulong, ctypes.py_object
@@ -99,11 +101,14 @@ class CodeRedirect:
         self._function = function
         self._saved = function.__code__
         free = ",".join(f"free{i}" for i in range(len(self._saved.co_freevars)))
+        # A coroutine or generator function must stay one.
+        is_async = inspect.iscoroutinefunction(function)
+        relay = "await" if is_async else "yield from" * inspect.isgeneratorfunction(function)
         source = (
             f"def outer({free}):\n"
-            " def forward(*args, **kwargs):\n"
+            f" {'async ' * is_async}def forward(*args, **kwargs):\n"
             "  target = 'target'\n"
-            "  return target(*args, **kwargs)\n"
+            f"  return ({relay} target(*args, **kwargs))\n"
             f"  ({free})\n"  # never runs; the new code must have as many free variables
             " return forward"
         )
@@ -126,7 +131,11 @@ def type_flags(cls: type) -> ctypes.c_ulong:
 
 def force_setattr(owner: Any, name: str, value: Any) -> None:
     """``setattr`` that also works on types written in C."""
-    if isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE:
+    if isinstance(owner, type) and owner.__flags__ & _STATIC_BUILTIN:
+        # The interpreter keeps such a type's attributes where setattr does not look.
+        gc.get_referents(vars(owner))[0][name] = value
+        _type_modified(owner)
+    elif isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE:
         flags = type_flags(owner)
         flags.value &= ~_IMMUTABLE_TYPE
         try:

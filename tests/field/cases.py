@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 FOLDER = Path(__file__).parents[2] / ".field"
+OLD = sys.version_info < (3, 12)
 
 
 class Case(NamedTuple):
@@ -43,5 +44,6 @@ CASES = [
     Case("cloudpathlib==0.26.0", "OneReader", None),
     Case("procrastinate==3.8.1", "Stops", "the_worker_stops"),
     Case("procrastinate==3.9.0", "Stops", None),
+    Case("procrastinate==3.9.0", "StopsAsAJobArrives", "the_worker_stops" if OLD else None),
     Case("pals==0.4.0", "Excludes", None),
 ]

@@ -8,7 +8,7 @@ from hypothesis.stateful import precondition, rule
 from procrastinate.schema import SchemaManager
 from procrastinate.worker import Worker
 
-from holdback import Simulation, eventually
+from holdback import Simulation, call, eventually, hold, release
 
 SCHEMA = SchemaManager.get_schema()
 
@@ -45,10 +45,6 @@ class Stops(Simulation):
     def start(self):
         self.start_call = self.node.call(lambda service: service.run(self.started))
 
-    @rule()
-    def defer(self):
-        self.node.call(lambda service: service.job.defer_async())
-
     @precondition(lambda self: self.start_call and self.start_call.done)
     @rule()
     def stop(self):
@@ -57,3 +53,17 @@ class Stops(Simulation):
     @eventually(within=60)
     def the_worker_stops(self):
         assert self.stop_call is None or self.started[1].done()
+
+
+class StopsAsAJobArrives(Stops):
+    """Before Python 3.12, asyncio.wait_for drops a cancellation that comes with the result."""
+
+    steps = [
+        *(hold("n1: resume _monitor_side_tasks"), call("start")),
+        *(hold("n1: resume defer"), call("defer"), release("n1: resume _monitor_side_tasks")),
+        *(call("stop"), release("n1: resume defer")),
+    ]
+
+    @rule()
+    def defer(self):
+        self.node.call(lambda service: service.job.defer_async())
