@@ -78,9 +78,13 @@ class Backend:
         self._requests = 0
 
     def create_bucket(self, name: str) -> None:
-        bucket = self.buckets[name] = FakeBucket(name, _ACCOUNT, _REGION)  # type: ignore[abstract]
-        _untrack(bucket)
-        self._owners[name] = ("aws", _ACCOUNT)
+        # A new bucket enters itself in moto's global list of owners.
+        owners, s3_backends.bucket_accounts = s3_backends.bucket_accounts, self._owners
+        try:
+            self.buckets[name] = FakeBucket(name, _ACCOUNT, _REGION)  # type: ignore[abstract]
+        finally:
+            s3_backends.bucket_accounts = owners
+        _untrack(self.buckets[name])
 
     @contextlib.contextmanager
     def _as_only_account(self) -> Iterator[None]:

@@ -1,0 +1,106 @@
+"""A run leaves nothing behind, and other tests and plugins never notice holdback."""
+
+import asyncio
+import contextlib
+import datetime
+import gc
+import os
+import random
+import sqlite3
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import boto3
+import greenlet
+import pytest
+from botocore.client import BaseClient
+from moto import mock_aws
+
+from holdback import call, hold, search
+from tests.helpers import COUNTER, counter, machine, put, pytest_in, python, simulate
+
+
+def what_is_there():
+    gc.collect()
+    patched = (type(threading.Lock()), threading.Thread, datetime.datetime, sqlite3.Cursor)
+    return (
+        sorted(os.listdir("/dev/fd")),
+        threading.enumerate(),
+        sum(bool(each) for each in gc.get_objects() if type(each) is greenlet.greenlet),
+        [dict(vars(cls)) for cls in (*patched, BaseClient)],
+        (time.sleep.__self__, os.stat.__self__, threading.current_thread.__code__),
+        (random.getstate(), gc.isenabled(), asyncio._get_running_loop()),
+    )
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_no_task_thread_descriptor_or_patch_is_left(fails):
+    async def untidy(node):
+        kept = [open(node.disk / "f", "w"), os.open(node.disk / "f", os.O_RDONLY)]
+        kept.append(sqlite3.connect(node.disk / "db").execute("CREATE TABLE IF NOT EXISTS t (n)"))
+        kept.append(ThreadPoolExecutor().submit(put, "k"))
+        kept.append(asyncio.create_task(asyncio.sleep(1e6, kept)))
+        threading.Thread(target=time.sleep, args=[1e6], daemon=True).start()
+        await asyncio.sleep(1)
+        assert not fails
+
+    def run():
+        with pytest.raises(AssertionError) if fails else contextlib.nullcontext():
+            machine(run=untidy).replay([hold("n1: PUT k"), call("run"), call("run")])
+
+    run()
+    before = what_is_there()
+    run()
+    assert what_is_there() == before
+
+
+def test_a_real_thread_keeps_real_time_during_a_simulation():
+    asked, told = os.pipe(), os.pipe()
+
+    def answer():
+        os.read(asked[0], 1)
+        os.write(told[1], str(time.time()).encode())
+
+    def run(_):
+        os.write(asked[1], b"?")
+        return time.time(), float(os.read(told[0], 100))
+
+    (thread := threading.Thread(target=answer)).start()
+    began = time.time()
+    simulated, real = simulate(run)
+    thread.join()
+    for descriptor in (*asked, *told):
+        os.close(descriptor)
+    assert simulated < began <= real
+
+
+@mock_aws
+def test_a_users_own_mock_and_the_simulation_keep_apart():
+    s3 = boto3.client("s3")
+    s3.create_bucket(Bucket="test")
+    s3.put_object(Bucket="test", Key="mine")
+    assert search(counter(), seed=0).failure.promise == "nothing_is_lost"
+    assert simulate(lambda _: s3.list_objects(Bucket="test").get("Contents")) is None
+    assert [item["Key"] for item in s3.list_objects(Bucket="test")["Contents"]] == ["mine"]
+
+
+@pytest.mark.asyncio
+async def test_a_simulation_runs_inside_a_test_of_pytest_asyncio():
+    loop = asyncio.get_running_loop()
+    assert simulate(lambda _: asyncio.sleep(1000, "done")) == "done"
+    await asyncio.sleep(0)
+    assert asyncio.get_running_loop() is loop
+
+
+def test_pytest_cov_sees_the_lines_that_tasks_run(tmp_path):
+    (tmp_path / "test_it.py").write_text(COUNTER.replace(">=", "+ 1000 >="))
+    done = pytest_in(tmp_path, "--cov=.", "--cov-fail-under=100")
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_plugin_imports_no_client_library(tmp_path):
+    program = "import sys, holdback.pytest_plugin; print(*sys.modules)"
+    loaded = set(python(tmp_path, "-c", program).stdout.split())
+    assert "holdback" in loaded
+    assert not loaded & {"boto3", "botocore", "moto", "psycopg"}
