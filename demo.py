@@ -13,6 +13,7 @@ def main() -> None:
     if failure is None:
         sys.exit("The search did not find the race.")
     print(failure.report)
+    print(f"Step through it: {failure.save_page('pages')}")
     print("\nReplaying those steps against the fix, which gives each alarm its own entry...")
     Alarms.replay(failure.steps)
     print("It passes, with every step matched.")

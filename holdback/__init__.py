@@ -16,7 +16,7 @@ from holdback.core.steps import (
     skew,
 )
 from holdback.engine.arguments import drawn, draws, ref
-from holdback.engine.machine import Simulation, eventually
+from holdback.engine.machine import eventually
 from holdback.engine.world import Call, Node, World, has_postgres
 from holdback.errors import (
     Deadlock,
@@ -30,12 +30,15 @@ from holdback.errors import (
     Stuck,
     UsageError,
 )
-from holdback.testing import Failure, SearchResult, search
+from holdback.failure import Failure
+from holdback.simulation import Simulation
+from holdback.testing import ExhaustResult, SearchResult, exhaust, search
 
 __all__ = [
     "Call",
     "Deadlock",
     "Escape",
+    "ExhaustResult",
     "Failure",
     "HoldbackError",
     "LimitExceeded",
@@ -55,6 +58,7 @@ __all__ = [
     "drawn",
     "draws",
     "eventually",
+    "exhaust",
     "fail",
     "has_postgres",
     "heal",

@@ -7,6 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from holdback.errors import UsageError
+from holdback.report import page, terminal
+
 _PACKAGE = Path(__file__).parent
 
 
@@ -40,6 +43,16 @@ def demo(folder: Path | None) -> int:
     return subprocess.run([sys.executable, "demo.py"], cwd=folder, check=False).returncode
 
 
+def show_trace(path: Path) -> int:
+    try:
+        document = page.load(path)
+        written = page.save(document, path.absolute().parent)
+    except (UsageError, OSError) as error:
+        sys.exit(f"holdback: {error}")
+    print(f"{terminal.render(document)}\nStep through it: {written.as_uri()}")
+    return 0
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="holdback", description="Deterministic simulation tests.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -47,4 +60,7 @@ def main() -> int:
     copy.add_argument(
         "folder", metavar="DIR", nargs="?", type=Path, help="default: a temporary one"
     )
-    return demo(parser.parse_args().folder)
+    show = commands.add_parser("show", help="print a saved trace, and write its page beside it")
+    show.add_argument("trace", metavar="TRACE.json", type=Path)
+    given = parser.parse_args()
+    return demo(given.folder) if given.command == "demo" else show_trace(given.trace)

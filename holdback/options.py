@@ -2,6 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
+
+from holdback.core.steps import Step
+from holdback.engine.machine import Definition
+from holdback.report.patch import Addition
+
+FOLDER = Path(".holdback")
+
+
+@dataclass
+class Failed:
+    report: str
+    addition: Addition | None
+    replayable: tuple[Definition, list[Step]] | None
 
 
 @dataclass
@@ -10,12 +24,19 @@ class Options:
     runs: int | None = None
     seconds: float | None = None
     seed: int | None = None
+    # Exhaustive mode's number of departures.
+    exhaust: int | None = None
+    lists: bool = False
+    # The name of an example or entry whose page is wanted, or "all".
+    shows: str | None = None
+    folder: Path = FOLDER
     # This process's place among those that share one machine's search, and their number.
     share: tuple[int, int] = (0, 1)
     progress: Callable[[str], None] = lambda _: None
     # Filled in by the test.
     summary: list[str] = field(default_factory=list)
-    report: str = ""
+    pages: list[str] = field(default_factory=list)
+    failed: Failed | None = None
 
 
 current = Options()

@@ -1,40 +1,21 @@
-"""The three ways to run a machine: ``search``, ``replay`` and as a test."""
+"""Running a machine from Python: ``search``, ``exhaust`` and ``replay``."""
 
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
 
-from hypothesis import Phase, settings
-
-from holdback import options
 from holdback.core.steps import Step
-from holdback.core.trace import Event
-from holdback.engine import determinism
 from holdback.engine.coverage import Coverage
-from holdback.engine.database import Stored, encode
-from holdback.engine.machine import Definition, Example, Simulation, checked_steps
+from holdback.engine.exhaustive import Exhaustive
+from holdback.engine.machine import Definition, Example, Machine, checked_steps
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play, stale_example
-from holdback.engine.searcher import Limits, Searcher, is_worth_replaying
+from holdback.engine.searcher import Limits, Searcher
 from holdback.engine.session import session
 from holdback.errors import UsageError
-from holdback.private import hypothesis
-from holdback.report import terminal
-from holdback.report.example import snippet_of
-
-
-@dataclass
-class Failure:
-    error: BaseException
-    #: The shrunk steps. ``Machine.replay(steps)`` raises the error again.
-    steps: list[Step]
-    #: The invariant or eventual check that failed; None for any other kind of failure.
-    promise: str | None
-    report: str = field(repr=False)
-    trace: list[Event] = field(repr=False)
+from holdback.failure import Failure, explain, raise_failure, raise_if_misused
 
 
 @dataclass
@@ -45,81 +26,102 @@ class SearchResult:
     coverage: Coverage = field(repr=False)
 
 
-def _confirm(definition: Definition, failing: Outcome, steps: list[Step]) -> Outcome:
-    """Replays a failure as it will be shown: from its printed steps, with no short cuts."""
-    if not is_worth_replaying(failing):
-        return failing
-    again = play(definition, steps, watch=lambda _: None)
-    determinism.compare(failing, again)
-    return again
+@dataclass
+class ExhaustResult:
+    #: How many orders were run, and how many were skipped as equivalent to one of those.
+    orders: int
+    skipped: int
+    #: Whether every order was run and passed.
+    complete: bool
+    failure: Failure | None
+    verdict: str
+
+    def __str__(self) -> str:
+        return self.verdict
 
 
-def _failure(
-    definition: Definition, failing: Outcome, steps: list[Step], footer: list[str], is_new: bool
-) -> Failure:
-    outcome = _confirm(definition, failing, steps)
-    assert outcome.error is not None
-    snippet = snippet_of(steps, definition.machine.__module__) if is_new else None
-    report = terminal.render(outcome, snippet, footer)
-    return Failure(outcome.error, steps, outcome.check, report, outcome.trace)
+def _require(name: str, value: object, least: int) -> None:
+    if not isinstance(value, int) or value < least:
+        raise UsageError(f"{name} must be a whole number, {least} or more; not {value!r}.")
 
 
-def _raise(failure: Failure) -> NoReturn:
+def new_seed() -> int:
+    return random.SystemRandom().randrange(1_000_000)
+
+
+def shrunk(searcher: Searcher, failing: Outcome, found: str) -> tuple[Outcome, list[Step], str]:
+    """The smallest failure like this one, its steps, and a line on where it came from."""
     __tracebackhide__ = True
-    failure.error.add_note(f"\n{failure.report}")
-    options.current.report = failure.report
-    raise failure.error
+    raise_if_misused(failing)
+    best = searcher.shrink(failing)
+    smaller = f", shrunk from {len(failing.script())} steps" * (best is not failing)
+    return best, best.example(), f"{found}{smaller}."
 
 
-def _raise_if_misused(outcome: Outcome) -> None:
-    __tracebackhide__ = True
-    if isinstance(outcome.error, UsageError):
-        raise outcome.error
-
-
-def _found(
-    searcher: Searcher, failing: Outcome, seed: Any, shrink: bool = True
-) -> tuple[Outcome, str]:
-    _raise_if_misused(failing)
-    origin = f"Found in run {searcher.coverage.runs:,} of seed {seed}"
-    if not (shrink and is_worth_replaying(failing)):
-        return failing, f"{origin}."
-    return searcher.shrink(
-        failing
-    ), f"{origin}, shrunk from {len(failing.script())} steps, and replayed."
-
-
-def search(machine: type[Simulation], runs: int = 100, seed: int | None = None) -> SearchResult:
+def search(machine: type[Machine], runs: int = 100, seed: int | None = None) -> SearchResult:
     """Searches and shrinks, without pytest, the class's examples or a database."""
     definition = Definition(machine)
-    if not isinstance(runs, int) or runs < 1:
-        raise UsageError(f"runs must be 1 or more, not {runs!r}.")
-    seed = _new_seed() if seed is None else seed
-    searcher = Searcher(definition, seed)
+    _require("runs", runs, 1)
+    searcher = Searcher(definition, new_seed() if seed is None else seed)
     with session(machine):
         failing = searcher.find(Limits(runs, actions=machine.TestCase.settings.stateful_step_count))
         failure = None
         if failing is not None:
-            failing, origin = _found(searcher, failing, seed)
-            failure = _failure(definition, failing, failing.example(), [origin], is_new=True)
+            failure = explain(definition, *shrunk(searcher, failing, searcher.origin))
     return SearchResult(searcher.coverage.runs, failure, searcher.coverage)
 
 
-def _new_seed() -> int:
-    return random.SystemRandom().randrange(1_000_000)
+def run_exhaustively(
+    definition: Definition,
+    steps: list[Step],
+    departures: int,
+    limits: Limits,
+    progress: Callable[[str], None] = lambda _: None,
+) -> tuple[Exhaustive, str]:
+    __tracebackhide__ = True
+    outcome = play(definition, steps)
+    if outcome.stale and outcome.error is None:
+        raise stale_example(outcome)
+    done = Exhaustive(definition, limits, progress)
+    done.run(steps, departures)
+    if done.failing is not None:
+        return done, f"Found in order {done.orders:,} of an exhaustive run"
+    scope = f"with up to {done.finished} hold(s) or fault(s)"
+    if done.finished == departures:
+        return done, f"all {done.orders:,} orders pass {scope}; {done.skipped:,} equivalent skipped"
+    return done, f"the budget ran out after {done.orders:,} orders; complete only {scope}"
 
 
-def replay(machine: type[Simulation], steps: Iterable[Step]) -> Outcome:
+def exhaust(
+    machine: type[Machine],
+    steps: Iterable[Step],
+    departures: int = 1,
+    runs: int = 100_000,
+    seconds: float | None = None,
+) -> ExhaustResult:
+    """Runs the steps' calls under every placement of up to that many holds and faults."""
+    definition = Definition(machine)
+    _require("departures", departures, 0)
+    _require("runs", runs, 1)
+    with session(machine):
+        limits, failure = Limits(runs, seconds), None
+        done, verdict = run_exhaustively(definition, checked_steps(steps), departures, limits)
+        if done.failing is not None:
+            failure = explain(definition, *shrunk(Searcher(definition, 0), done.failing, verdict))
+    return ExhaustResult(done.orders, done.skipped, done.finished == departures, failure, verdict)
+
+
+def replay(machine: type[Machine], steps: Iterable[Step]) -> Outcome:
     __tracebackhide__ = True
     definition = Definition(machine)
     with session(machine):
-        return _run_example(definition, Example(checked_steps(steps), None), [])
+        return run_example(definition, Example(checked_steps(steps), None), "")
 
 
-def _run_example(definition: Definition, example: Example, footer: list[str]) -> Outcome:
+def run_example(definition: Definition, example: Example, origin: str) -> Outcome:
     __tracebackhide__ = True
     outcome = play(definition, example.steps)
-    _raise_if_misused(outcome)
+    raise_if_misused(outcome)
     if outcome.error is None:
         if outcome.stale:
             raise stale_example(outcome)
@@ -131,65 +133,5 @@ def _run_example(definition: Definition, example: Example, footer: list[str]) ->
                 "If that is the fix, remove its .xfail()."
             )
     elif not (example.raises and isinstance(outcome.error, example.raises)):
-        _raise(_failure(definition, outcome, example.steps, footer, is_new=False))
+        raise_failure(definition, outcome, example.steps, origin, is_new=False)
     return outcome
-
-
-def _seed_for(machine: type, config: settings, asked: options.Options) -> Any:
-    chosen = hypothesis.chosen_seed(machine) if asked.seed is None else asked.seed
-    # Under Hypothesis's `ci` profile every run repeats the last, which a long search must not.
-    is_long = asked.runs is not None or asked.seconds is not None
-    if chosen is None:
-        chosen = 0 if config.derandomize and not is_long else _new_seed()
-    return chosen
-
-
-def _still_failing(
-    definition: Definition, stored: Stored, seen: set[bytes]
-) -> tuple[Outcome, list[Step]] | None:
-    """Runs the entries not seen before, and drops those that have stopped failing."""
-    for entry, steps in stored.entries():
-        if entry not in seen:
-            seen.add(entry)
-            outcome = play(definition, steps)
-            _raise_if_misused(outcome)
-            if outcome.error is not None and outcome.faults.keys() <= definition.allowed_faults:
-                return outcome, steps
-            stored.delete(entry)
-    return None
-
-
-def run_test(machine: type[Simulation], config: settings) -> None:
-    """The class's examples, then the database's entries, then the search."""
-    __tracebackhide__ = True
-    definition, asked = Definition(machine), options.current
-    # As in Hypothesis, a seed set there means that very search and nothing else.
-    stored = Stored(config.database if hypothesis.chosen_seed(machine) is None else None, machine)
-    seen: set[bytes] = set()
-    with session(machine):
-        examples = definition.examples() if Phase.explicit in config.phases else []
-        for number, example in enumerate(examples, 1):
-            _run_example(definition, example, [f"This is @example {number} of {machine.__name__}."])
-        if Phase.reuse in config.phases and (old := _still_failing(definition, stored, seen)):
-            _raise(_failure(definition, *old, ["Replayed from the example database."], is_new=True))
-        replayed = f"{len(examples)} example{'s' * (len(examples) != 1)}"
-        if asked.replay_only or Phase.generate not in config.phases:
-            asked.summary = [f"{replayed}, no search"] * asked.replay_only
-            return
-        seed = _seed_for(machine, config, asked)
-        searcher = Searcher(definition, seed, asked.progress)
-        runs = asked.runs or (None if asked.seconds else config.max_examples)
-        failing = searcher.find(Limits(runs, asked.seconds, config.stateful_step_count))
-        if failing is None:
-            asked.summary = f"{replayed}, seed {seed}, {searcher.coverage}".splitlines()
-            return
-        _raise_if_misused(failing)
-        # Stored before shrinking too, so that Ctrl-C loses nothing.
-        unshrunk = failing.example()
-        stored.save(unshrunk)
-        failing, origin = _found(searcher, failing, seed, Phase.shrink in config.phases)
-        steps = failing.example()
-        stored.save(steps)
-        if encode(steps) != encode(unshrunk):
-            stored.delete(encode(unshrunk))
-        _raise(_failure(definition, failing, steps, [origin], is_new=True))

@@ -49,6 +49,7 @@ class _Task(_Numbered, asyncio.Task[Any]):
     def __init__(self, coroutine: Any, *, loop: "Loop", **options: Any) -> None:
         self.number = loop.next_number()
         self.label = name_of(coroutine)
+        self.lane = loop.new_lane()
         options["name"] = options.get("name") or f"Task-{self.number}"
         super().__init__(coroutine, loop=loop, **options)
 
@@ -65,6 +66,8 @@ def suspended_frames(coroutine: Any) -> list[Any]:
 class _Loops:
     def __init__(self, scheduler: Scheduler) -> None:
         self.loops: list[Loop] = []
+        # Negative, to keep apart from those of threads.
+        self.lanes = 0
         self.failed: list[asyncio.Task[Any]] = []
 
     def finish(self) -> None:
@@ -101,6 +104,10 @@ class Loop(stdlib.SelectorlessLoop):
     def next_number(self) -> int:
         self._count += 1
         return self._count
+
+    def new_lane(self) -> int:
+        self._state.lanes -= 1
+        return self._state.lanes
 
     def create_future(self) -> asyncio.Future[Any]:
         future = _Future(loop=self)
@@ -140,7 +147,7 @@ class Loop(stdlib.SelectorlessLoop):
         try:
             super().run_forever()
         finally:
-            task.name, task.on_switch = name, None
+            task.name, task.lane, task.on_switch = name, task.id, None
 
     def select(self, timeout: float | None) -> tuple[()]:
         task = current_task()
@@ -158,7 +165,7 @@ class Loop(stdlib.SelectorlessLoop):
         assert task is not None
         owner = getattr(callback, "__self__", None)
         if isinstance(owner, _Task):
-            task.name = owner.label
+            task.name, task.lane = owner.label, owner.lane
             what = f"resume {owner.label}" if owner.started else f"start {owner.label}"
             owner.started = True
             if self._scheduler.detailed:
@@ -167,7 +174,7 @@ class Loop(stdlib.SelectorlessLoop):
         elif not self._process.alive:
             task.die()
         else:
-            task.name = "loop"
+            task.name, task.lane = "loop", task.id
             task.read_clock()  # so that a loop of bare callbacks is seen to be polling
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
@@ -221,7 +228,7 @@ def run_on_loop(task: Task, awaitable: Awaitable[T]) -> T:
     """Runs it as an asyncio task on the node's loop, and waits for it."""
     running = asyncio.ensure_future(awaitable, loop=_node_loop(task))
     if isinstance(running, _Task):
-        running.label = task.name
+        running.label, running.lane = task.name, task.lane
         task.other_frames = lambda: suspended_frames(running.get_coro())
     running.add_done_callback(lambda _: task.wake())
     while not running.done():
@@ -248,6 +255,7 @@ def beside_loop(task: Task, work: Callable[[Task], T]) -> asyncio.Future[T]:
             loop.call_soon_threadsafe(settle, *outcome)
 
     helper = task.scheduler.spawn(task.process, task.name, body)
+    helper.lane = task.lane
     if task.scheduler.detailed:
         helper.origin = program_source(sys._getframe()) or task.origin
     return future

@@ -43,7 +43,6 @@ class Scheduler:
         self.used_randomness = False
         # Nodes that cannot reach storage; None stands for all.
         self.outages: set[str | None] = set()
-        self.on_outage: list[Callable[[], None]] = []
         # Tasks that sit out a timeout which a fault caused.
         self.timing_out: list[Task] = []
         # What the machine's own code is doing: "__init__", "rule", "invariant" and so on.

@@ -68,6 +68,8 @@ class Task:
         # Unique in the run, and the same whatever other tasks there are.
         self.identity = (process.node, process.life, name, ordinal)
         self.id = scheduler.tasks_started = scheduler.tasks_started + 1
+        # Whose steps it takes. An event loop takes those of each of its coroutines in turn.
+        self.lane = self.id
         # While above zero, points pass unseen. Blocking still works.
         self.quiet = 0
         self.waiting: Wait | None = None
@@ -136,7 +138,7 @@ class Task:
         ``resource`` conflict if one of them ``writes``. Set ``result`` on the returned event.
         """
         process = self.process
-        event = Event("point", process.node, self.name, self.id, what, resource, writes, store)
+        event = Event("point", process.node, self.name, self.lane, what, resource, writes, store)
         scheduler = self.scheduler
         self.fault = None
         if not process.alive:
@@ -165,7 +167,7 @@ class Task:
         return event
 
     def event(self, kind: Kind, what: str, result: str = "") -> Event:
-        event = Event(kind, self.process.node, self.name, self.id, what)
+        event = Event(kind, self.process.node, self.name, self.lane, what)
         event.result = result
         if self.scheduler.detailed:
             event.source = frames.program_source(self.frame) or self.origin

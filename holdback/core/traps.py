@@ -20,8 +20,6 @@ class Placed:
     """A trap in a run."""
 
     step: Trap
-    # Its place in the list being replayed.
-    index: int | None = None
     seen: int = 0
     # Once it has caught a point: that point, and its place among all arrivals.
     point: Event | None = None
@@ -51,8 +49,8 @@ class Traps:
         # Arrivals that a repeated fault took, which no other fault counts.
         self.repeated: set[int] = set()
 
-    def arm(self, step: Trap, index: int | None = None) -> Placed:
-        placed = Placed(step, index)
+    def arm(self, step: Trap) -> Placed:
+        placed = Placed(step)
         self.armed.append(placed)
         if isinstance(step, hold | land_late):
             self.open.append(placed)

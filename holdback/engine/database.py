@@ -45,11 +45,13 @@ def key_of(machine: type) -> bytes:
 
 
 class Stored:
-    """One machine's entries."""
+    """One machine's entries: the shrunk ones, or those whose shrinking was cut short."""
 
-    def __init__(self, database: ExampleDatabase | None, machine: type) -> None:
+    def __init__(
+        self, database: ExampleDatabase | None, machine: type, shrunk: bool = True
+    ) -> None:
         self._database = database
-        self._key = key_of(machine)
+        self._key = key_of(machine) + b" unshrunk" * (not shrunk)
 
     def entries(self) -> list[tuple[bytes, list[Step]]]:
         """The readable ones, shortest first. The others are left as they are."""

@@ -50,6 +50,7 @@ def _comes_true(run: Run, check: Callable[[object], object], overdue: bool) -> b
     try:
         result = check(run.machine)
     except Exception:
+        run.checks[check.__name__] = "broken" if overdue else "not yet"
         if not overdue:
             return False
         run.outcome.check = check.__name__
@@ -58,6 +59,7 @@ def _comes_true(run: Run, check: Callable[[object], object], overdue: bool) -> b
         run.scheduler.phase = "rule"
     if result is not None:
         raise returned_a_value(check, result)
+    run.checks[check.__name__] = "holds"
     return True
 
 

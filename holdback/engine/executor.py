@@ -28,7 +28,7 @@ from holdback.core.traps import Placed
 from holdback.core.waits import Edge, deadlock, find_cycle
 from holdback.engine.arguments import NEW, Arguments, Unavailable, draws, readable
 from holdback.engine.backend import Backend
-from holdback.engine.machine import Definition, Simulation, missing_init, suggest
+from holdback.engine.machine import Definition, Machine, missing_init, suggest
 from holdback.engine.outcome import Action, Outcome
 from holdback.engine.world import Node, World
 from holdback.errors import UsageError
@@ -50,9 +50,11 @@ class Run:
         self.world = self.scheduler.state(World)
         self.outcome = Outcome(self.scheduler.trace)
         self.uninitialized = dict(definition.initializers)
-        self.machine: Simulation
+        self.machine: Machine
         self.arguments: Arguments
         self._booted = False
+        # How each promise stood when it was last checked, for the page.
+        self.checks: dict[str, str] = {}
 
     def build(self) -> None:
         machine = self.machine = self.definition.machine()
@@ -68,18 +70,37 @@ class Run:
         machine._on_bundle_read = count_read
         self.scheduler.phase = "rule"
         if self.definition.invariants:
-            self.scheduler.invariants = self._check_invariants
+            detailed = self.scheduler.detailed
+            self.scheduler.invariants = (
+                self._note_invariants if detailed else self._check_invariants
+            )
 
     def applies(self, invariant: Any) -> bool:
         if self.uninitialized and not invariant.check_during_init:
             return False
         return all(condition(self.machine) for condition in invariant.preconditions)
 
-    def _check_invariants(self) -> None:
-        machine = self.machine
+    def _note_invariants(self) -> None:
+        """Goes on past the first that fails, so that the page can show them all."""
+        failures = []
         for invariant in self.definition.invariants:
+            name = invariant.function.__name__
+            self.checks[name] = "holds"
+            try:
+                self._check_invariants([invariant])
+            except BaseException as error:
+                self.checks[name] = "broken"
+                failures.append((name, error))
+        if failures:
+            self.outcome.check, first = failures[0]
+            raise first
+
+    def _check_invariants(self, only: list[Any] | None = None) -> None:
+        machine = self.machine
+        for invariant in only or self.definition.invariants:
             try:
                 if (invariant.preconditions or self.uninitialized) and not self.applies(invariant):
+                    self.checks[invariant.function.__name__] = "does not apply"
                     continue
                 result = invariant.function(machine)
             except BaseException:
@@ -235,8 +256,6 @@ class Run:
                 case s.outage():
                     faults["outage"] += 1
                     scheduler.outages.add(step.node)
-                    for callback in scheduler.on_outage:
-                        callback()
                 case s.heal():
                     scheduler.outages.clear()
                 case s.skew():

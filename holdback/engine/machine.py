@@ -1,4 +1,4 @@
-"""``Simulation``, the class that users write, and what the executor needs to know about one."""
+"""The base of every machine, and what the executor needs to know about one."""
 
 from __future__ import annotations
 
@@ -14,11 +14,6 @@ from holdback.core.steps import DEFAULT_FAULTS, FAULTS, Step, call
 from holdback.engine.world import World
 from holdback.errors import UsageError
 from holdback.private import hypothesis
-
-if TYPE_CHECKING:
-    from hypothesis import settings as Settings
-
-    from holdback.engine.outcome import Outcome
 
 F = TypeVar("F", bound=Callable[..., Any])
 _WITHIN = "_holdback_within"
@@ -36,8 +31,8 @@ def eventually(within: float = 3600) -> Callable[[F], F]:
     return mark
 
 
-class Simulation(hypothesis.Machine):
-    """A ``RuleBasedStateMachine`` that also decides when each step of its nodes takes effect."""
+class Machine(hypothesis.Machine):
+    """The part of ``Simulation`` that a run uses."""
 
     #: The faults that the search injects. Holds are always on.
     faults: ClassVar[Sequence[str]] = DEFAULT_FAULTS
@@ -76,28 +71,6 @@ class Simulation(hypothesis.Machine):
             self._on_bundle_read()
         return super().bundle(name)
 
-    @classmethod
-    def replay(cls, steps: Iterable[Step]) -> Outcome:
-        """Runs the steps with every check, and raises what they raise."""
-        __tracebackhide__ = True
-        from holdback.testing import replay
-
-        return replay(cls, steps)
-
-    @classmethod
-    def promises(cls) -> list[str]:
-        """The names of the machine's invariants and eventual checks."""
-        definition = Definition(cls)
-        checks = [each.function for each in definition.invariants]
-        return [check.__name__ for check in checks + [check for check, _ in definition.eventual]]
-
-    @classmethod
-    def _run_as_test(cls, settings: Settings) -> None:
-        __tracebackhide__ = True
-        from holdback.testing import run_test
-
-        run_test(cls, settings)
-
 
 def missing_init(machine: type) -> UsageError:
     return UsageError(
@@ -124,8 +97,8 @@ class Example:
 class Definition:
     """A machine class, checked and taken apart."""
 
-    def __init__(self, machine: type[Simulation]) -> None:
-        if not (isinstance(machine, type) and issubclass(machine, Simulation)):
+    def __init__(self, machine: type[Machine]) -> None:
+        if not (isinstance(machine, type) and issubclass(machine, Machine)):
             raise UsageError(f"Expected a subclass of Simulation, not {machine!r}.")
         self.machine = machine
         rules, initializers, self.invariants = hypothesis.rules_of(machine)
@@ -188,7 +161,7 @@ def checked_steps(steps: Any) -> list[Step]:
     return listed
 
 
-def _checked_faults(machine: type[Simulation]) -> frozenset[str]:
+def _checked_faults(machine: type[Machine]) -> frozenset[str]:
     if isinstance(machine.faults, str):
         raise UsageError(f'faults is a tuple: write `faults = ("{machine.faults}",)`.')
     for fault in machine.faults:

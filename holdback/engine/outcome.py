@@ -47,8 +47,10 @@ class Outcome:
     seconds: float = 0
     # For a deadlock: who waits, for what, behind whom, and why.
     cycle: list[tuple[str, str, str, str]] = field(default_factory=list)
-    # What the page shows beside each event; only in a detailed replay.
-    snapshots: list[Any] = field(default_factory=list)
+    # In a replay: how many arrivals there had been when each given step began.
+    starts: list[int] = field(default_factory=list)
+    # In a replay: some call had to wait for its precondition.
+    delayed: bool = False
     notes: list[str] = field(default_factory=list)
 
     def signature(self) -> tuple[object, ...] | None:

@@ -1,5 +1,6 @@
 """Runs a given list of steps."""
 
+import contextlib
 import difflib
 from collections.abc import Callable
 
@@ -49,10 +50,11 @@ class _Playback:
 
     def _take(self, run: Run, index: int, step: s.Step) -> None:
         if isinstance(step, s.Trap):
-            run.traps.arm(step, index)
+            run.traps.arm(step)
             return
         if not isinstance(step, s.reseed):
             run.boot()
+        run.outcome.starts.append(len(run.traps.arrivals))
         if isinstance(step, s.call):
             self._call(run, index, step)
         elif isinstance(step, s.release):
@@ -73,6 +75,7 @@ class _Playback:
             run.call(step)
         elif self._patient:
             self._delayed[index] = (step, obstacle)
+            run.outcome.delayed = True
         return obstacle is None
 
     def _retry(self, run: Run) -> bool:
@@ -121,20 +124,20 @@ def play(
     definition: Definition,
     steps: list[s.Step],
     patient: bool = True,
-    watch: Callable[[Run], None] | None = None,
     brief: bool = False,
+    watch: Callable[[Run], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+    detailed: bool = False,
 ) -> Outcome:
-    """With ``watch``, the run is a detailed one, and ``watch`` is shown it before it starts."""
+    """The steps are taken inside ``watch(run)``, which ends while the world is still there."""
     for step in steps:
         if isinstance(step, s.call) and (problem := definition.mismatch(step)):
             return Outcome(stale=[(step, problem)])
 
     def direct(run: Run) -> None:
-        if watch is not None:
-            watch(run)
-        _Playback(steps, patient, brief).direct(run)
+        with watch(run):
+            _Playback(steps, patient, brief).direct(run)
 
-    return execute(definition, direct, detailed=watch is not None)
+    return execute(definition, direct, detailed)
 
 
 def stale_example(outcome: Outcome) -> StaleExample:

@@ -1,5 +1,6 @@
 """The search loop: explore until a run fails, then shrink it."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,6 +31,12 @@ class Limits:
     seconds: float | None = None
     actions: int = 50
 
+    def start(self) -> Callable[[int], bool]:
+        """Starts the clock. The result says whether the budget is spent after so many runs."""
+        most = math.inf if self.runs is None else self.runs
+        deadline = time.monotonic() + (math.inf if self.seconds is None else self.seconds)
+        return lambda runs: runs >= most or (runs > 0 and time.monotonic() > deadline)
+
 
 class Searcher:
     def __init__(
@@ -39,10 +46,15 @@ class Searcher:
         progress: Callable[[str], None] = lambda _: None,
     ) -> None:
         self.definition = definition
+        self.seed = seed
         self.coverage = Coverage.of(definition)
         self._random = Random(seed if isinstance(seed, int) else repr(seed))
         self._sites = Sites()
         self._progress = progress
+
+    @property
+    def origin(self) -> str:
+        return f"Found in run {self.coverage.runs:,} of seed {self.seed}"
 
     def explore(self, actions: int, like: Outcome | None = None) -> Outcome:
         explorer = Explorer(Random(self._random.getrandbits(64)), self._sites, actions, like)
@@ -50,13 +62,11 @@ class Searcher:
         self._sites.learn(outcome)
         return outcome
 
-    def find(
-        self, limits: Limits, others: Callable[[], Outcome | None] = lambda: None
-    ) -> Outcome | None:
-        """The first failing run. ``others`` is asked between runs for one found elsewhere."""
-        coverage, rejected = self.coverage, 0
-        deadline = None if limits.seconds is None else time.monotonic() + limits.seconds
-        while limits.runs is None or coverage.runs < limits.runs:
+    def find(self, limits: Limits, between_runs: Callable[[], object] = bool) -> Outcome | None:
+        """The first failing run."""
+        __tracebackhide__ = True
+        coverage, rejected, is_spent = self.coverage, 0, limits.start()
+        while not is_spent(coverage.runs):
             outcome = self.explore(limits.actions)
             if outcome.rejected:
                 rejected += 1
@@ -72,10 +82,7 @@ class Searcher:
             if coverage.runs in _CHECKED_RUNS or coverage.runs % 100 == 0:
                 determinism.compare(outcome, play(self.definition, outcome.script(), patient=False))
             self._progress(f"{coverage.runs:,} runs")
-            if (found := others()) is not None:
-                return found
-            if deadline is not None and time.monotonic() > deadline:
-                break
+            between_runs()
         return None
 
     def shrink(self, failing: Outcome) -> Outcome:

@@ -40,7 +40,7 @@ class Machine(RuleBasedStateMachine):
     """A state machine whose ``TestCase`` calls ``_run_as_test``."""
 
     @classmethod
-    def _run_as_test(cls, settings: hypothesis.settings) -> None:
+    def _run_as_test(cls, config: hypothesis.settings) -> None:
         raise NotImplementedError
 
     @classmethod

@@ -18,9 +18,6 @@ class Snippet:
     imports: set[tuple[str, str | None]] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
 
-    def import_lines(self) -> list[str]:
-        return import_lines(self.imports)
-
 
 def import_lines(imports: set[tuple[str, str | None]]) -> list[str]:
     lines = [f"import {module}" for module in sorted(m for m, name in imports if name is None)]
@@ -74,10 +71,18 @@ def _as_python(value: Any, text: str, home: str) -> tuple[str, set[tuple[str, st
         return None
 
 
+def _name(module: str, name: str, home: str, snippet: Snippet) -> str:
+    """How to write that name in ``home``, which may use it for something else."""
+    wanted = getattr(sys.modules[module], name)
+    is_free = getattr(sys.modules.get(home), name, wanted) is wanted
+    snippet.imports.add((module, name if is_free else None))
+    return name if is_free else f"{module}.{name}"
+
+
 def _write(argument: Any, place: str, home: str, snippet: Snippet) -> str:
     if isinstance(argument, draws):
-        snippet.imports.add(("holdback", "draws"))
-        return f"draws({', '.join(_write(each, place, home, snippet) for each in argument.values)})"
+        values = ", ".join(_write(each, place, home, snippet) for each in argument.values)
+        return f"{_name('holdback', 'draws', home, snippet)}({values})"
     if isinstance(argument, drawn) and argument.text is not None:
         if written := _as_python(argument.value, argument.text, home):
             snippet.imports |= written[1]
@@ -89,25 +94,32 @@ def _write(argument: Any, place: str, home: str, snippet: Snippet) -> str:
             "and an __eq__, or draw plain values and build it in the rule."
         )
     if isinstance(argument, drawn | ref):
-        snippet.imports.add(("holdback", type(argument).__name__))
+        return _constructed(argument, home, snippet)
     return quote(argument)
+
+
+def _constructed(value: object, home: str, snippet: Snippet) -> str:
+    kind = type(value).__name__
+    return _name("holdback", kind, home, snippet) + repr(value).removeprefix(kind)
 
 
 def snippet_of(steps: list[Step], home: str) -> Snippet:
     """``home`` is the module that the example will stand in."""
-    snippet = Snippet(imports={("hypothesis", "example")})
+    snippet = Snippet()
     lines = []
     for step in steps:
-        snippet.imports.add(("holdback", type(step).__name__))
         if isinstance(step, call):
             arguments = "".join(
                 f", {name}={_write(value, f'The argument {name} of {step.rule}', home, snippet)}"
                 for name, value in step.arguments.items()
             )
-            lines.append(f"call({quote(step.rule)}{arguments})")
+            lines.append(
+                f"{_name('holdback', 'call', home, snippet)}({quote(step.rule)}{arguments})"
+            )
         else:
-            lines.append(repr(step))
+            lines.append(_constructed(step, home, snippet))
     body = "".join(f"    {line},\n" for line in lines)
-    snippet.code = f"@example([\n{body}])" if lines else "@example([])"
+    decorator = _name("hypothesis", "example", home, snippet)
+    snippet.code = f"@{decorator}([\n{body}])" if lines else f"@{decorator}([])"
     snippet.notes = list(dict.fromkeys(snippet.notes))
     return snippet

@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 import types
 import urllib.request
 
@@ -18,6 +19,8 @@ import pytest
 from holdback import Escape, LimitExceeded, Nondeterminism, Stuck, call, search
 from holdback.adapters.guards import NATIVE_DRIVERS
 from tests.helpers import COUNTER, machine, put, simulate
+
+URL = "http://%s:%d"
 
 
 @pytest.fixture
@@ -34,10 +37,10 @@ def listener():
     [
         (lambda at: socket.create_connection(at), "socket"),
         (lambda at: socket.socket().connect(at), "socket"),
-        (lambda at: urllib.request.urlopen(f"http://{at[0]}:{at[1]}"), "socket"),
+        (lambda at: urllib.request.urlopen(URL % at), "socket"),
         (lambda at: asyncio.run(asyncio.open_connection(*at)), "socket"),
         (
-            lambda at: boto3.client("sqs", endpoint_url=f"http://{at[0]}:{at[1]}").list_queues(),
+            lambda at: boto3.client("sqs", endpoint_url=URL % at).list_queues(),
             "sqs",
         ),
         (lambda _: subprocess.run([sys.executable, "-V"]), "subprocess"),
@@ -91,7 +94,7 @@ def test_a_task_that_keeps_the_real_thread_is_reported_with_its_stack(run):
 
 @pytest.mark.parametrize(("limit", "count"), [("max_steps", 40), ("max_tasks", 3)])
 def test_passing_a_limit_names_the_setting(limit, count):
-    M = machine(run=lambda _: put("k") and __import__("time").sleep(1))
+    M = machine(run=lambda _: put("k") and time.sleep(1))
     setattr(M, limit, count)
     with pytest.raises(LimitExceeded, match=f"more than {count} .*`{limit} = "):
         M.replay([call("run")] * 20)

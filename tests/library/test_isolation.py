@@ -100,7 +100,7 @@ def test_pytest_cov_sees_the_lines_that_tasks_run(tmp_path):
 
 
 def test_the_plugin_imports_no_client_library(tmp_path):
-    program = "import sys, holdback.pytest_plugin; print(*sys.modules)"
+    program = "import sys, holdback.plugin; print(*sys.modules)"
     loaded = set(python(tmp_path, "-c", program).stdout.split())
     assert "holdback" in loaded
     assert not loaded & {"boto3", "botocore", "moto", "psycopg"}

@@ -97,7 +97,7 @@ STATEMENTS += ("INSERT INTO t VALUES (1)", "DELETE FROM t")
 )
 def test_two_sqlite_connections(journal, script):
     def program(folder):
-        both = [sqlite3.connect(f"{folder}/db", BRIEF, isolation_level=None) for _ in "ab"]
+        both = [sqlite3.connect(f"{folder}/db", timeout=BRIEF, isolation_level=None) for _ in "ab"]
         both[0].executescript(f"PRAGMA journal_mode = {journal}; CREATE TABLE t (n)")
         seen = [attempt(lambda db=both[i], s=sql: db.execute(s).fetchall()) for i, sql in script]
         return seen, [(db.in_transaction, db.close()) for db in both]

@@ -56,10 +56,11 @@ def test_values_repeat_between_runs_and_differ_between_nodes_and_restarts(draw):
 
 def test_the_search_tries_other_random_values_and_keeps_the_ones_that_fail():
     def run(drawn_at_boot):
-        assert drawn_at_boot != 7
+        assert drawn_at_boot != 3
 
     M = machine(boot=lambda _: random.randrange(10), run=run)
     M.faults = ()
+    M.replay([call("run")])
     steps = search(M, seed=0).failure.steps
     assert any(isinstance(step, reseed) for step in steps)
     with pytest.raises(AssertionError):

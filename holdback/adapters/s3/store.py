@@ -63,6 +63,9 @@ class Bucket:
         self._store = store
         self.name = name
 
+    def __repr__(self) -> str:
+        return f"<Bucket {self.name}>"
+
     def keys(self, prefix: str = "") -> list[str]:
         """The keys that start with ``prefix``, in order."""
         span = self._store.under(self.name, prefix)

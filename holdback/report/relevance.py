@@ -6,21 +6,6 @@ from holdback.engine.outcome import Outcome
 _QUIET_STORES = ("", "SQLite")
 
 
-def step_text(event: Event) -> str:
-    """The event in a few words, without its task or its result."""
-    if event.kind == "action" and event.detail is not None:
-        arguments = ", ".join(f"{k}={v}" for k, v in event.detail["arguments"].items())
-        return f"{event.what}({arguments})"
-    if event.kind == "action":
-        return f"{event.what} {event.node}".strip()
-    if event.kind == "wait":
-        return f"waits for {event.what}"
-    if event.what.startswith("reply to call "):
-        return "answers the client"
-    parameters = (event.detail or {}).get("parameters")
-    return f"{event.what}  {parameters}" if parameters else event.what
-
-
 def until_failure(outcome: Outcome) -> list[Event]:
     """A deadlock is confirmed by letting time pass, but it is complete at its last wait."""
     trace = outcome.trace
@@ -31,7 +16,7 @@ def until_failure(outcome: Outcome) -> list[Event]:
     return trace
 
 
-def relevance(outcome: Outcome) -> list[int]:
+def scores(outcome: Outcome) -> list[int]:
     """For each event: 2 if the story needs it, 1 if it gives context, 0 if it is noise."""
     trace = until_failure(outcome)
     aimed = {id(placed.point) for placed in outcome.fired}
@@ -65,9 +50,5 @@ def relevance(outcome: Outcome) -> list[int]:
             score = int(not has_remote and event.resource is not None)
         scores.append(score)
     if scores and outcome.error is not None:
-        scores[breaking_step(outcome)] = 2
+        scores[-1] = 2
     return scores
-
-
-def breaking_step(outcome: Outcome) -> int:
-    return len(until_failure(outcome)) - 1

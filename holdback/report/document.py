@@ -1,0 +1,124 @@
+"""A run as plain data. The terminal report and the page show it, and it is saved as JSON."""
+
+import os
+from typing import TypedDict
+
+from holdback.core.clock import SECOND
+from holdback.core.trace import Event
+from holdback.engine.outcome import Outcome
+from holdback.errors import HoldbackError
+from holdback.report import relevance
+from holdback.report.capture import Moment, as_text
+from holdback.report.example import Snippet, import_lines
+from holdback.report.lanes import Chart, Lane, Line
+
+FORMAT = 1
+
+
+class Row(Moment):
+    kind: str
+    # Simulated seconds since the first step.
+    time: float
+    lane: int | None
+    text: str
+    result: str
+    # The place in short, the place in full, and the code there.
+    source: tuple[str, str, str] | None
+    relevance: int
+    # For a step of the example: which kind it is, and on which node.
+    action: str
+    node: str
+
+
+class Document(TypedDict):
+    format: int
+    machine: str
+    passed: bool
+    title: str
+    message: str
+    lanes: list[Lane]
+    lines: list[Line]
+    steps: list[Row]
+    # Who waits, for what, behind whom, and why.
+    cycle: list[tuple[str, str, str, str]]
+    notes: list[str]
+    example: str
+    origin: str
+
+
+def headline(outcome: Outcome) -> tuple[str, str]:
+    """The kind of failure or the promise's name, and what the error says."""
+    error = outcome.error
+    if error is None:
+        return "This example passes", ""
+    message = str(error)
+    if isinstance(error, AssertionError):
+        # The rest is pytest's explanation, which the traceback has.
+        message = message.partition("\n +  " if message.startswith("assert ") else "\nassert ")[0]
+    if outcome.check is not None:
+        kind = "" if isinstance(error, AssertionError) else f"{type(error).__name__}: "
+        return f"Broken promise: {outcome.check}", kind + message
+    if isinstance(error, HoldbackError):
+        first, _, rest = message.partition("\n")
+        return f"{type(error).__name__}: {first.rstrip(':')}", rest
+    last = outcome.trace[-1] if outcome.trace else None
+    where = f" in {last.node}/{last.task}" if last and last.what == "raises" else ""
+    return f"Unexpected {type(error).__name__}{where}", message
+
+
+def _text(event: Event) -> str:
+    """The event in a few words, without its task or its result."""
+    if event.kind == "action" and event.detail is not None:
+        arguments = ", ".join(f"{k}={v}" for k, v in event.detail["arguments"].items())
+        return f"{event.what}({arguments})"
+    if event.kind == "action":
+        return f"{event.what} {event.node}".strip()
+    if event.kind == "wait":
+        return f"waits for {event.what}"
+    if event.what.startswith("reply to call "):
+        return "answers the client"
+    parameters = (event.detail or {}).get("parameters")
+    return f"{event.what}  {parameters}" if parameters else event.what
+
+
+def _row(event: Event, began: int, lane: int | None, score: int, moment: Moment) -> Row:
+    source = event.source
+    short = source and f"{os.path.basename(source.file)}:{source.line}"
+    return {
+        "kind": event.kind,
+        "time": (event.time - began) / SECOND,
+        "lane": lane,
+        "text": as_text(_text(event)),
+        "result": "HELD" if event.kind == "held" else as_text(event.result),
+        "source": (short, str(source), source.text) if source and short else None,
+        "relevance": score,
+        "action": ("call" if event.detail else event.what) if event.kind == "action" else "",
+        "node": event.node,
+        **moment,
+    }
+
+
+def describe(
+    machine: type, outcome: Outcome, moments: dict[int, Moment], snippet: Snippet, origin: str
+) -> Document:
+    trace = relevance.until_failure(outcome)
+    chart, scores = Chart(trace), relevance.scores(outcome)
+    steps = [
+        _row(event, trace[0].time, chart.lane_of(event), scores[index], moments.get(index, {}))
+        for index, event in enumerate(trace)
+    ]
+    title, message = headline(outcome)
+    return {
+        "format": FORMAT,
+        "machine": f"{machine.__module__}.{machine.__qualname__}",
+        "passed": outcome.error is None,
+        "title": title,
+        "message": "\n".join(line[:1000] for line in message.splitlines()[:40]),
+        "lanes": chart.lanes,
+        "lines": chart.lines,
+        "steps": steps,
+        "cycle": outcome.cycle,
+        "notes": [as_text(note) for note in outcome.notes[:20]] + snippet.notes,
+        "example": "\n".join([*import_lines(snippet.imports), "", snippet.code]),
+        "origin": origin,
+    }

@@ -1,0 +1,125 @@
+"""Lays a trace out as a sequence chart: lanes, and the arrows and bars between steps."""
+
+from collections.abc import Hashable
+from typing import Literal, TypedDict
+
+from holdback.core.trace import Event
+
+Style = Literal["request", "reply", "held", "waits", "failed"]
+
+
+class Lane(TypedDict):
+    kind: Literal["client", "task", "store"]
+    label: str
+    node: str
+
+
+class Line(TypedDict):
+    """Leaves lane ``source`` at step ``start``, and reaches lane ``target`` at step ``end``."""
+
+    style: Style
+    source: int
+    target: int
+    start: int
+    end: int
+
+
+class Chart:
+    def __init__(self, trace: list[Event]) -> None:
+        self.lanes: list[Lane] = []
+        self.lines: list[Line] = []
+        self._trace = trace
+        self._places: dict[Hashable, int] = {}
+        self._share_out_lanes()
+        # For each task: where its request set off, its last effect, and its wait's beginning.
+        self._under_way: dict[tuple[int, str], int] = {}
+        self._effects: dict[int, int] = {}
+        self._waits: dict[int, int] = {}
+        for index, event in enumerate(trace):
+            self._draw(index, event)
+        self._end_open_lines(len(trace) - 1, None)
+
+    def lane_of(self, event: Event) -> int | None:
+        return self._places.get(("task", event.lane, event.task))
+
+    def _share_out_lanes(self) -> None:
+        """Tasks of one name share a lane unless they overlap, and so do clients."""
+        spans: dict[Hashable, tuple[Lane, int, int]] = {}
+        for index, event in enumerate(self._trace):
+            wanted: dict[Hashable, Lane] = {}
+            if event.kind != "action":
+                label = f"{event.node}/{event.task}"
+                wanted["task", event.lane, event.task] = Lane(
+                    kind="task", label=label, node=event.node
+                )
+            if event.store == "client" or ("client", event.lane) in spans:
+                wanted["client", event.lane] = Lane(kind="client", label="client", node="")
+            if event.store not in ("", "client"):
+                wanted["store", event.store] = Lane(kind="store", label=event.store, node="")
+            for key, lane in wanted.items():
+                spans[key] = (lane, spans[key][1] if key in spans else index, index)
+        slots: dict[str, dict[int, int]] = {}
+        for key, (lane, first, last) in spans.items():
+            taken = slots.setdefault(lane["label"], {})
+            place = next((each for each, until in taken.items() if until < first), None)
+            if place is None:
+                place = len(self.lanes)
+                lane["label"] += f" #{len(taken) + 1}" * bool(taken)
+                self.lanes.append(lane)
+            self._places[key], taken[place] = place, last
+
+    def _add(self, style: Style, ends: tuple[int, int], start: int, end: int) -> None:
+        self.lines.append(Line(style=style, source=ends[0], target=ends[1], start=start, end=end))
+
+    def _ends(self, event: Event) -> tuple[int, int]:
+        task = self._places["task", event.lane, event.task]
+        is_client = event.store == "client"
+        other = self._places.get(("client", event.lane) if is_client else ("store", event.store))
+        if other is None:
+            return task, task
+        return (other, task) if event.what.startswith("reply to ") != is_client else (task, other)
+
+    def _draw(self, index: int, event: Event) -> None:
+        if event.kind == "action" or event.what == "exits":
+            if event.result.startswith("killed") or event.what == "exits":
+                self._end_open_lines(index, event.node)
+            return
+        ends, task = self._ends(event), self._places["task", event.lane, event.task]
+        if event.lane in self._waits:
+            self._add("waits", (task, task), self._waits.pop(event.lane), index)
+        is_reply = event.what.startswith("reply to ")
+        if event.kind == "wait":
+            self._waits[event.lane] = index
+        elif event.kind == "held" or event.result == "delayed on its way":
+            from_store = is_reply and event.store != "client"
+            start = self._effects.get(event.lane, index) if from_store else index
+            self._under_way.setdefault((event.lane, event.what), start)
+        elif event.kind == "point" or event.what.endswith(" lands"):
+            sent = self._under_way.pop((event.lane, event.what.removesuffix(" lands")), None)
+            failed = event.result.startswith("fails")
+            if sent is not None:
+                self._add("held", ends, sent, index)
+            elif ends[0] != ends[1]:
+                self._add(
+                    "failed" if failed else "reply" if is_reply else "request", ends, index, index
+                )
+            if event.result.endswith("reply lost"):
+                self._add("failed", (ends[1], ends[0]), index, index)
+            self._effects[event.lane] = index
+
+    def _end_open_lines(self, index: int, node: str | None) -> None:
+        """At the end of the trace, or where a node dies."""
+        for lane, start in list(self._waits.items()):
+            if node in (None, self._trace[start].node):
+                task = self._ends(self._trace[self._waits.pop(lane)])
+                self._add("waits", task, start, index)
+        lands = {
+            (e.lane, e.what.removesuffix(" lands"))
+            for e in self._trace[index + 1 :]
+            if e.kind == "note"
+        }
+        for key, start in list(self._under_way.items()):
+            event = self._trace[start]
+            if node in (None, event.node) and key not in lands:
+                place = self._places["task", event.lane, event.task]
+                self._add("held", (place, place), self._under_way.pop(key), index)
