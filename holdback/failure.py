@@ -41,6 +41,7 @@ def _watched(
     definition: Definition, first: Outcome, steps: list[Step], origin: str
 ) -> tuple[Outcome, Document]:
     """Replays a run as it will be shown: from its printed steps, with no short cuts."""
+    __tracebackhide__ = True
     capture, outcome = Capture(), first
     if is_worth_replaying(first):
         outcome = play(definition, steps, watch=capture.watch, detailed=True)
@@ -56,6 +57,7 @@ def document_of(definition: Definition, run: Outcome, steps: list[Step], origin:
 def explain(
     definition: Definition, failing: Outcome, steps: list[Step], origin: str, is_new: bool = True
 ) -> Failure:
+    __tracebackhide__ = True
     outcome, document = _watched(definition, failing, steps, origin)
     assert outcome.error is not None
     report = terminal.render(document, with_example=is_new)

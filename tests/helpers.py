@@ -56,17 +56,21 @@ def get(key):
     return boto3.client("s3").get_object(Bucket="test", Key=key)["Body"].read()
 
 
-def python(folder, *args, **environment):
-    """Runs Python in a process of its own, outside Hypothesis's `ci` profile unless asked."""
+def environment(**more):
+    """For a process of its own, outside Hypothesis's `ci` profile unless asked."""
     inherited = {
         name: value
         for name, value in os.environ.items()
         if name != "CI" and not name.startswith(("PYTEST_", "GITHUB_", "GITLAB_"))
     }
+    return inherited | {"PYTHONDONTWRITEBYTECODE": "1"} | more
+
+
+def python(folder, *args, **more):
     return subprocess.run(
         [sys.executable, *map(str, args)],
         cwd=folder,
-        env=inherited | {"PYTHONDONTWRITEBYTECODE": "1"} | environment,
+        env=environment(**more),
         capture_output=True,
         text=True,
         timeout=200,
@@ -74,8 +78,8 @@ def python(folder, *args, **environment):
     )
 
 
-def pytest_in(folder, *args, **environment):
-    return python(folder, "-m", "pytest", "-p", "no:cacheprovider", *args, **environment)
+def pytest_in(folder, *args, **more):
+    return python(folder, "-m", "pytest", "-p", "no:cacheprovider", *args, **more)
 
 
 def write(path, source):

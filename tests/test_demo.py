@@ -26,6 +26,7 @@ def test_the_wheel_has_one_package_and_its_demo_works_anywhere(wheel, tmp_path):
     assert done.returncode == 0, done.stderr
     assert 'hold("n1: DELETE wake/*")' in done.stdout
     assert "It passes, with every step matched." in done.stdout
+    assert f"Step through it: {next(folder.glob('pages/*.html'))}" in done.stdout
     copied = pytest_in(folder, "-k", "stateful and TestReuse", PYTHONPATH=str(wheel))
     assert "2 passed" in copied.stdout
 

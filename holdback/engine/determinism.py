@@ -29,6 +29,7 @@ def _likely_cause(first: list[Event], second: list[Event], index: int) -> str:
 
 
 def compare(first: Outcome, second: Outcome) -> None:
+    __tracebackhide__ = True
     pairs = itertools.zip_longest(first.trace, second.trace)
     for index, (a, b) in enumerate(pairs):
         if a is None or b is None or a.key() != b.key():

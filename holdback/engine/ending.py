@@ -46,7 +46,7 @@ def _unfinished(run: Run) -> list[Task]:
 
 
 def _comes_true(run: Run, check: Callable[[object], object], overdue: bool) -> bool:
-    run.scheduler.phase = "eventual check"
+    run.scheduler.phase, run.world.rule = "eventual check", check.__name__
     try:
         result = check(run.machine)
     except Exception:
@@ -56,7 +56,7 @@ def _comes_true(run: Run, check: Callable[[object], object], overdue: bool) -> b
         run.outcome.check = check.__name__
         raise
     finally:
-        run.scheduler.phase = "rule"
+        run.scheduler.phase, run.world.rule = "rule", ""
     if result is not None:
         raise returned_a_value(check, result)
     run.checks[check.__name__] = "holds"

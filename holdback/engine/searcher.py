@@ -86,6 +86,7 @@ class Searcher:
         return None
 
     def shrink(self, failing: Outcome) -> Outcome:
+        __tracebackhide__ = True
         if not is_worth_replaying(failing):
             return failing
         determinism.compare(failing, play(self.definition, failing.script(), patient=False))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import inspect
+import io
 import re
 import reprlib
 import sys
@@ -36,7 +37,14 @@ _RESPAWN_SECONDS = 1
 
 
 class _Summary(reprlib.Repr):
+    def repr_dict(self, value: dict[Any, Any], level: int) -> str:
+        # An AWS response has request ids and headers, which its two paths need not share.
+        is_response = "ResponseMetadata" in value or "HTTPStatusCode" in value
+        return "response" if is_response else super().repr_dict(value, level)
+
     def repr_instance(self, value: Any, level: int) -> str:
+        if isinstance(value, io.IOBase):
+            return "stream"
         # Most reprs hold an address, which would differ between two runs of the same steps.
         plain = value is None or isinstance(value, bool | float | bytes)
         return super().repr_instance(value, level) if plain else type(value).__name__

@@ -48,7 +48,8 @@ class Reporting:
             else:
                 report.sections.append(("holdback", failed.report))
             if addition := failed.addition:
-                addition["file"] = os.path.relpath(addition["file"], item.config.rootpath)
+                # From the test's own file, since a remote worker has its copy in another place.
+                addition["file"] = os.path.relpath(addition["file"], item.path.parent)
         if given.summary:
             # JUnit takes its properties from the item.
             item.user_properties.append(("holdback", "; ".join(given.summary)))
@@ -62,7 +63,8 @@ class Reporting:
         if summary:
             self._summaries.append((report.nodeid.removesuffix("::runTest"), summary))
         if addition is not None:
-            file = os.path.normpath(self._config.rootpath / addition["file"])
+            test = self._config.rootpath / report.fspath
+            file = os.path.normpath(test.parent / addition["file"])
             # Several workers may each have found one. The shortest is enough.
             known = self._additions.get((file, addition["qualname"]))
             if os.path.isfile(file) and (not known or len(addition["code"]) < len(known["code"])):

@@ -24,7 +24,8 @@ class Row(Moment):
     result: str
     # The place in short, the place in full, and the code there.
     source: tuple[str, str, str] | None
-    relevance: int
+    # It has no bearing on the outcome.
+    folded: bool
     # For a step of the example: which kind it is, and on which node.
     action: str
     node: str
@@ -72,7 +73,8 @@ def _text(event: Event) -> str:
         arguments = ", ".join(f"{k}={v}" for k, v in event.detail["arguments"].items())
         return f"{event.what}({arguments})"
     if event.kind == "action":
-        return f"{event.what} {event.node}".strip()
+        subject = f"{event.what} {event.node}".strip()
+        return f"{subject}: {event.result}" if event.result else subject
     if event.kind == "wait":
         return f"waits for {event.what}"
     if event.what.startswith("reply to call "):
@@ -81,7 +83,7 @@ def _text(event: Event) -> str:
     return f"{event.what}  {parameters}" if parameters else event.what
 
 
-def _row(event: Event, began: int, lane: int | None, score: int, moment: Moment) -> Row:
+def _row(event: Event, began: int, lane: int | None, folded: bool, moment: Moment) -> Row:
     source = event.source
     short = source and f"{os.path.basename(source.file)}:{source.line}"
     return {
@@ -89,9 +91,9 @@ def _row(event: Event, began: int, lane: int | None, score: int, moment: Moment)
         "time": (event.time - began) / SECOND,
         "lane": lane,
         "text": as_text(_text(event)),
-        "result": "HELD" if event.kind == "held" else as_text(event.result),
+        "result": {"held": "HELD", "action": ""}.get(event.kind, as_text(event.result)),
         "source": (short, str(source), source.text) if source and short else None,
-        "relevance": score,
+        "folded": folded,
         "action": ("call" if event.detail else event.what) if event.kind == "action" else "",
         "node": event.node,
         **moment,
@@ -102,9 +104,9 @@ def describe(
     machine: type, outcome: Outcome, moments: dict[int, Moment], snippet: Snippet, origin: str
 ) -> Document:
     trace = relevance.until_failure(outcome)
-    chart, scores = Chart(trace), relevance.scores(outcome)
+    chart, shown = Chart(trace), relevance.unfolded(outcome)
     steps = [
-        _row(event, trace[0].time, chart.lane_of(event), scores[index], moments.get(index, {}))
+        _row(event, trace[0].time, chart.lane_of(event), index not in shown, moments.get(index, {}))
         for index, event in enumerate(trace)
     ]
     title, message = headline(outcome)

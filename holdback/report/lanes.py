@@ -24,6 +24,11 @@ class Line(TypedDict):
     end: int
 
 
+def _is_death(event: Event) -> bool:
+    killed = event.kind == "action" and event.result.startswith("killed")
+    return killed or (event.kind, event.what) == ("note", "exits")
+
+
 class Chart:
     def __init__(self, trace: list[Event]) -> None:
         self.lanes: list[Lane] = []
@@ -59,7 +64,11 @@ class Chart:
             for key, lane in wanted.items():
                 spans[key] = (lane, spans[key][1] if key in spans else index, index)
         slots: dict[str, dict[int, int]] = {}
+        deaths = [(i, event.node) for i, event in enumerate(self._trace) if _is_death(event)]
         for key, (lane, first, last) in spans.items():
+            if (final := self._trace[last]).kind in ("wait", "held"):
+                later = (i for i, node in deaths if i > last and node == final.node)
+                last = next(later, len(self._trace))
             taken = slots.setdefault(lane["label"], {})
             place = next((each for each, until in taken.items() if until < first), None)
             if place is None:
@@ -80,9 +89,9 @@ class Chart:
         return (other, task) if event.what.startswith("reply to ") != is_client else (task, other)
 
     def _draw(self, index: int, event: Event) -> None:
-        if event.kind == "action" or event.what == "exits":
-            if event.result.startswith("killed") or event.what == "exits":
-                self._end_open_lines(index, event.node)
+        if _is_death(event):
+            self._end_open_lines(index, event.node)
+        if event.kind == "action":
             return
         ends, task = self._ends(event), self._places["task", event.lane, event.task]
         if event.lane in self._waits:

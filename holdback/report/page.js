@@ -25,6 +25,7 @@ function svg(tag, attributes, ...children) {
 }
 
 const taskOf = (step) => (step.lane === null ? "" : lanes[step.lane].label);
+const isShown = (index) => Number.isInteger(rowOf[index]);
 const seconds = (time) => `${+time.toFixed(time < 100 ? 3 : 0)} s`;
 
 function layOut() {
@@ -32,15 +33,13 @@ function layOut() {
   shown = [];
   // A folded step sits just under the last step shown before it.
   rowOf = steps.map((step, index) => {
-    if (!(all || step.relevance > 0 || opened.has(index) || index === lastStep)) {
-      return shown.length - 0.68;
-    }
+    if (step.folded && !all && !opened.has(index)) return shown.length - 0.68;
     return shown.push(index) - 1;
   });
   const used = new Set(shown.map((index) => steps[index].lane));
   for (const line of lines) {
     const isClient = lanes[line.source].kind === "client" && used.has(line.target);
-    if (Number.isInteger(rowOf[line.end]) || isClient) used.add(line.source).add(line.target);
+    if ((isShown(line.end) && line.style !== "waits") || isClient) used.add(line.source).add(line.target);
   }
   const rank = (lane) => `${{ client: 0, task: 1, store: 2 }[lane.kind]}${lane.node}`;
   const order = [...used].filter((lane) => lane !== null);
@@ -112,10 +111,10 @@ function drawLine(line, yOf) {
 // A folded step draws nothing, unless it is a call's start or answers the row above it.
 function isDrawn(line) {
   if (!xOf.has(line.source) || !xOf.has(line.target)) return false;
-  if (Number.isInteger(rowOf[line.start]) || Number.isInteger(rowOf[line.end])) return true;
+  if (isShown(line.start) || (isShown(line.end) && line.style !== "waits")) return true;
   const above = steps[shown[Math.floor(rowOf[line.start])]];
   const answers = line.style === "reply" && above?.lane === line.target;
-  return lanes[line.source].kind === "client" || (answers && Number.isInteger(rowOf[line.start - 1]));
+  return lanes[line.source].kind === "client" || (answers && isShown(line.start - 1));
 }
 
 function drawOutages(yOf) {
@@ -137,7 +136,7 @@ function drawChart() {
   const yOf = (index) => (rowOf[index] - first + 0.5) * ROW, height = rows.length * ROW;
   const marks = rows.map((row) => shown[row]).flatMap((index) => {
     const step = steps[index], y = yOf(index);
-    if (step.result.startsWith("killed") || step.text === "exits") {
+    if ((step.action && step.text.includes(": killed")) || step.text === "exits") {
       const dead = [...xOf].filter(([lane]) => lanes[lane].node === step.node);
       return svg("g", { class: "failed" }, ...dead.map(([, x]) => cross(x, y)));
     }
@@ -177,12 +176,13 @@ function drawTable(name, now, before) {
     ...(before?.rows ?? []).filter((row) => !are.has(JSON.stringify(row))).map((r) => ["removed", r]),
     ...(now?.rows ?? []).map((row) => [were.has(JSON.stringify(row)) ? "" : "added", row]),
   ];
-  const line = (className, tag, cells) => html("tr", className, ...cells.map((c) => html(tag, "", c)));
+  const cell = (tag, text) => html(tag, text.length <= 12 || (text.length <= 32 && !text.includes(" ")) ? "short" : "", text);
+  const line = (className, tag, cells) => html("tr", className, ...cells.map((c) => cell(tag, c)));
   const table = html("table", "", line("", "th", (now ?? before).columns));
   const fill = (list) => table.append(...list.map(([change, row]) => line(change, "td", row)));
   const brief = rows.filter(([change], place) => change || place < MOST_TABLE_ROWS).slice(0, 50);
-  fill(rows.length ? brief : [["", ["(empty)"]]]);
-  const box = html("div", "", html("h2", "", name), table);
+  fill(brief);
+  const box = html("div", "", html("h2", "", rows.length ? name : `${name} (empty)`), table);
   if (brief.length < rows.length) {
     const more = html("button", "", `Show all ${rows.length} rows`);
     more.onclick = () => {
@@ -193,8 +193,8 @@ function drawTable(name, now, before) {
     box.append(more);
   }
   box.dataset.table = name;
-  const rank = name === "waiting tasks" ? 2 : rows.some(([change]) => change) ? 0 : name === "files" ? 3 : 1;
-  return [rank, box];
+  const isNews = rows.some(([change]) => change) || (trace.cycle.length && name.endsWith(": locks"));
+  return [{ "waiting tasks": 2, files: 3 }[name] ?? (isNews ? 0 : 1), box];
 }
 
 function drawState() {
@@ -211,8 +211,8 @@ function drawState() {
   const boxes = names.map((name) => drawTable(name, now.tables.get(name), before.tables.get(name)));
   byId("tables").replaceChildren(...boxes.sort((a, b) => a[0] - b[0]).map(([, box]) => box));
   const checks = Object.entries(now.checks).map(([name, state]) =>
-    html("p", state, html("span", "", name), html("span", "", state)));
-  byId("checks").replaceChildren(...(checks.length ? [html("h2", "", "Promises"), ...checks] : []));
+    html("p", state, html("span", "", name), " ", html("span", "", state)));
+  byId("checks").replaceChildren(...checks);
   const ring = trace.cycle.flatMap(([task, wanted, other, why]) => [
     html("div", "party", task),
     html("div", "edge", `waits for ${wanted}`, html("small", "", `${other} ${why}`)),

@@ -1,6 +1,7 @@
 """A patch that puts examples, with their imports, above their machines."""
 
 import ast
+import codecs
 import difflib
 import io
 import os
@@ -78,8 +79,10 @@ def _add_imports(tree: ast.Module, lines: list[str], wanted: Imports, above: int
 
 def _edited(source: bytes, additions: list[Addition]) -> tuple[bytes, int]:
     """The new source, and how many examples it has gained."""
+    mark = codecs.BOM_UTF8 * source.startswith(codecs.BOM_UTF8)
+    source = source.removeprefix(mark)
     tree = ast.parse(source)
-    encoding = tokenize.detect_encoding(io.BytesIO(source).readline)[0].removesuffix("-sig")
+    encoding = tokenize.detect_encoding(io.BytesIO(source).readline)[0]
     raw = source.splitlines(keepends=True)
     old = [line.decode(encoding).rstrip("\r\n") + "\n" for line in raw]
     lines, classes = old[:], _classes(tree)
@@ -102,7 +105,7 @@ def _edited(source: bytes, additions: list[Addition]) -> tuple[bytes, int]:
         kept if line == was else line.replace("\n", newline).encode(encoding, "backslashreplace")
         for kept, was, line in zip(raw, old, lines, strict=True)
     ]
-    return b"".join(edited), len(places)
+    return mark + b"".join(edited), len(places)
 
 
 def unified_diff(additions: list[Addition], base: Path) -> tuple[bytes, int]:

@@ -1,9 +1,17 @@
 """Decides which events of a trace bear on its outcome. The terminal and the page fold the rest."""
 
+import itertools
+from collections.abc import Hashable
+
 from holdback.core.trace import Event
 from holdback.engine.outcome import Outcome
 
-_QUIET_STORES = ("", "SQLite")
+_NOISE, _CONTEXT, _CHANGE, _STORY = range(4)
+_LOCAL_STORES = ("", "SQLite")
+_HOUSEKEEPING = ("PRAGMA ", "CREATE TABLE", "CREATE INDEX", "SET ", "(empty)", "connect")
+_LOCKS = ("the lock", "the Lock", "the RLock")
+# Lesser events are shown if all fits in this many rows: fewer where the last step was a held one.
+_ROOM, _ROOM_FOR_A_PLAIN_CAUSE = 28, 14
 
 
 def until_failure(outcome: Outcome) -> list[Event]:
@@ -16,39 +24,69 @@ def until_failure(outcome: Outcome) -> list[Event]:
     return trace
 
 
-def scores(outcome: Outcome) -> list[int]:
-    """For each event: 2 if the story needs it, 1 if it gives context, 0 if it is noise."""
-    trace = until_failure(outcome)
-    aimed = {id(placed.point) for placed in outcome.fired}
-    points = [event for event in trace if event.kind == "point"]
-    stored = [event for event in points if event.store and event.store != "client"]
-    central = [event for event in trace if id(event) in aimed or event.kind == "held"]
-    central += [event for event in stored[-1:] if outcome.error is not None]
-    resources = {event.resource for event in central} - {None}
-    callers = {event.lane for event in points if event.store == "client"}
+def _subject(event: Event) -> Hashable:
+    """What the event is about. Keys under one top-level prefix count as one thing."""
+    prefix, slash, _ = event.what.rpartition(" ")[2].partition("/")
+    return (event.store, prefix) if slash and event.faults else event.resource
+
+
+def _scores(outcome: Outcome, trace: list[Event]) -> list[int]:
+    aimed = [placed.point for placed in outcome.fired if placed.point]
+    stored = [e for e in trace if e.kind == "point" and e.store not in ("", "client")]
+    remote = [event for event in stored if event.store not in _LOCAL_STORES]
+    last = [e for e in remote or stored if e.faults or not remote][-1:]
+    at_stores = [point for point in aimed if point.store not in ("", "client")]
+    subjects = {_subject(e) for e in aimed + ([] if at_stores else last)} - {None}
+    callers = {event.lane for event in trace if event.store == "client"}
+    involved, aimed_at = callers | {point.lane for point in aimed}, set(map(id, aimed))
     parties = {edge[0] for edge in outcome.cycle}
-    has_remote = any(event.store not in _QUIET_STORES for event in stored)
-    scores = []
+    scores, action, writers = [], None, set()
     for event in trace:
-        mirrors = event.what.startswith(("reply to ", "after ")) and event.store != "client"
-        party = f"{event.node}/{event.task}" in parties
-        if event.kind in ("action", "held", "note") or id(event) in aimed:
-            score = 2
+        is_party = f"{event.node}/{event.task}" in parties
+        action = event if event.kind == "action" else action
+        is_remark = event.kind == "note" and not event.what.startswith("goes on with")
+        is_idle_commit = event.what == "COMMIT" and event.lane not in writers
+        if event.what == "COMMIT":
+            writers.discard(event.lane)
+        elif event.writes and not event.what.startswith("SELECT"):
+            writers.add(event.lane)
+        if event.kind in ("action", "held") or is_remark or id(event) in aimed_at:
+            score = _STORY
         elif event.kind == "wait":
-            score = (
-                2 if party or event.what.startswith(("the lock", "the Lock", "the RLock")) else 0
-            )
+            score = _STORY if is_party or event.what.startswith(_LOCKS) else _NOISE
         elif event.store == "client":
-            score = 2 if event.what.startswith("reply to ") else 0
-        elif mirrors:
-            score = 0
-        elif event.resource in resources or (party and event.resource is not None):
-            score = 2
-        elif event.store not in _QUIET_STORES:
-            score = 1 if event.lane in callers or event.writes else 0
+            repeats_rule = action is not None and event.what == f"call {action.what}"
+            score = _NOISE if repeats_rule else _STORY
+        elif event.what.startswith(("reply to ", "after ", *_HOUSEKEEPING)) or is_idle_commit:
+            score = _NOISE
+        elif _subject(event) in subjects or (is_party and event.resource is not None):
+            score = _STORY
+        elif event.store not in _LOCAL_STORES:
+            score = _CONTEXT * (event.lane in involved or event.writes)
+            score = _CHANGE if event.lane in involved and event.writes else score
         else:
-            score = int(not has_remote and event.resource is not None)
+            score = _CONTEXT if event.resource is not None and not remote else _NOISE
         scores.append(score)
-    if scores and outcome.error is not None:
-        scores[-1] = 2
     return scores
+
+
+def unfolded(outcome: Outcome) -> set[int]:
+    """The places in the trace of the events to show."""
+    trace = until_failure(outcome)
+    scores = _scores(outcome, trace)
+    is_plain = any(placed.point in trace[-1:] for placed in outcome.fired)
+    room = _ROOM_FOR_A_PLAIN_CAUSE if is_plain else _ROOM
+    fitting = (level for level in (_CONTEXT, _CHANGE) if sum(s >= level for s in scores) <= room)
+    least = next(fitting, _STORY)
+
+    def sameness(index: int) -> Hashable:
+        event = trace[index]
+        return str(event) if event.lane and event.store != "client" else index
+
+    # Of a task's repeated operation, the first and the last tell the story.
+    shown = {len(trace) - 1}
+    chosen = (index for index, score in enumerate(scores) if score >= least)
+    for _, group in itertools.groupby(chosen, sameness):
+        same = list(group)
+        shown |= {same[0], same[-1]}
+    return shown

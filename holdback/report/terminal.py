@@ -1,7 +1,5 @@
 """A run as text."""
 
-import itertools
-
 from holdback.report.document import Document, Row
 
 _MOST_ROWS = 40
@@ -16,25 +14,17 @@ def _cut(text: str, width: int) -> str:
 def _cells(document: Document, row: Row) -> tuple[str, ...]:
     time = f"{row['time']:.6g}s"
     if row["lane"] is None:
-        return (time, _cut(f"{row['text']} {row['result']}".strip(), 2 * _STEP_WIDTH))
+        return (time, _cut(row["text"], 2 * _STEP_WIDTH))
     task, place = document["lanes"][row["lane"]]["label"], row["source"][0] if row["source"] else ""
     return (time, task, _cut(row["text"], _STEP_WIDTH), _cut(row["result"], _RESULT_WIDTH), place)
 
 
 def _shown(steps: list[Row]) -> list[Row]:
-    least = 1 if sum(row["relevance"] >= 1 for row in steps) <= _MOST_ROWS else 2
-    # Of a task's repeated operation, the first and the last tell the story.
-    folded: list[Row] = []
-    for _, group in itertools.groupby(
-        (row for row in steps if row["relevance"] >= least),
-        lambda r: id(r) if r["lane"] is None else (r["lane"], r["text"], r["result"]),
-    ):
-        same = list(group)
-        folded += same if len(same) < 3 else [same[0], same[-1]]
-    if len(folded) <= _MOST_ROWS:
-        return folded
-    essential = [r for r in folded[: -_MOST_ROWS // 2] if r["kind"] in ("action", "held", "note")]
-    return essential[-_MOST_ROWS:] + folded[-_MOST_ROWS // 2 :]
+    shown = [row for row in steps if not row["folded"]]
+    if len(shown) <= _MOST_ROWS:
+        return shown
+    essential = [r for r in shown[: -_MOST_ROWS // 2] if r["kind"] in ("action", "held", "note")]
+    return essential[-_MOST_ROWS:] + shown[-_MOST_ROWS // 2 :]
 
 
 def _table(document: Document) -> list[str]:

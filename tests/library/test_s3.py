@@ -236,8 +236,19 @@ def test_the_fast_path_and_the_full_path_agree(script, traps):
     M.script = staticmethod(run)
     sides = []
     with session(M):
-        for watch in (None, lambda run: None):
-            done = play(Definition(M), [*traps, call("run")], watch=watch)
+        for detailed in (False, True):
+            done = play(Definition(M), [*traps, call("run")], detailed=detailed)
             assert done.error is None
             sides.append((M.calls[0].result, [event.key() for event in done.trace]))
     assert sides[0] == sides[1]
+
+
+@pytest.mark.parametrize(
+    "part", [lambda r: r, lambda r: r["Body"], lambda r: r["ResponseMetadata"]]
+)
+def test_a_call_may_return_a_response_as_it_is(part):
+    def read(_):
+        return put("k"), part(boto3.client("s3").get_object(Bucket="test", Key="k"))
+
+    with pytest.raises(ZeroDivisionError):
+        machine(read=read, divide=lambda _: 1 / 0).replay([call("read"), call("divide")])
