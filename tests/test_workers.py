@@ -67,7 +67,7 @@ def test_remote_style_workers_share_a_finding_through_redis(tmp_path):
         for port in ports:
             command = [sys.executable, "-um", "execnet.script.socketserver", f"127.0.0.1:{port}"]
             servers.enter_context(serving(tmp_path / str(port), command, "Accept loop"))
-        hosts = [f"--tx=socket=127.0.0.1:{port}" for port in ports]
+        hosts = [f"--tx=socket=127.0.0.1:{port}//chdir=." for port in ports]
         output = pytest_in(
             project, "-d", *hosts, "--pyargs", "test_it", "--holdback-seconds=60"
         ).stdout

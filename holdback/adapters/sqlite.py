@@ -225,6 +225,7 @@ def _statement(
             "SQLite objects created in a thread can only be used in that same thread."
         )
     what, _, writes = _describe(sql)
+    task.asks_for(parameters)
     event = task.point(what, tracked.path or id(connection), writes, "SQLite")
     if scheduler.detailed:
         event.detail = {"database": tracked.name, "parameters": repr(parameters or "").strip("'")}

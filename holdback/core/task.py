@@ -23,6 +23,10 @@ _POLL_SUSPICION = 500
 _POLL_BURST = 5000
 _POLL_GLANCE = 60
 _REQUEST_COST = 5
+# One that asks for this many different things meanwhile is at work.
+_VARIETY = 20
+# Before its first nap of this many seconds, it gets one long turn in which to finish.
+_LONG_NAP = 1
 # Kills that a task may swallow before it is abandoned.
 _KILL_ATTEMPTS = 100
 
@@ -89,6 +93,7 @@ class Task:
         self.work = 0
         self.nap = 0.0
         self._next_look = _POLL_SUSPICION
+        self._asked: set[str] = set()
         self._body = body
         self._clock_reads = 0
         self._woken = False
@@ -146,8 +151,10 @@ class Task:
         if self.quiet or scheduler.quiet:
             return event
         self.work += _REQUEST_COST if store else 1
-        if self.work >= self._next_look:
-            self._yield_if_polling()
+        if self.work >= _POLL_SUSPICION // 2:
+            self._asked.add(what)
+            if self.work >= self._next_look:
+                self._yield_if_polling()
         scheduler.check()
         if scheduler.error is not None:
             self.suspend()
@@ -239,6 +246,11 @@ class Task:
         """Says that the task changed something, so what it did so far was not polling."""
         self.work, self.nap, self._next_look = 0, 0.0, _POLL_SUSPICION
 
+    def asks_for(self, parameters: object) -> None:
+        """Tells operations of one name apart, so that a loop over many rows is not polling."""
+        if self.work >= _POLL_SUSPICION // 2:
+            self._asked.add(repr(parameters))
+
     def read_clock(self) -> None:
         self.scheduler.clock.was_read = True
         self._clock_reads += 1
@@ -252,9 +264,15 @@ class Task:
 
         A poller looks like a long loop, so when nothing is in its way it first gets a long turn.
         """
+        variety = len(self._asked)
+        self._asked.clear()
         self.sleep(0)
-        if self.work >= _POLL_BURST or self.scheduler.traps.holding:
+        if variety > _VARIETY:
+            self.made_progress()
+        elif self.work >= _POLL_BURST or self.scheduler.traps.holding:
             self.set_aside()
+            if _LONG_NAP <= self.nap < 4 * _LONG_NAP and not self.work:
+                self._next_look = self.scheduler.max_steps // 8
         else:
             self._next_look = self.work + _POLL_SUSPICION
 

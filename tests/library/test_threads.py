@@ -1,5 +1,6 @@
 """Threads under the scheduler: whatever was imported first, and however they wait."""
 
+import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from datetime import datetime
 from threading import Lock
 from time import sleep
 
+import boto3
 import pytest
 
 from holdback import Deadlock, call, hold, release, search
@@ -95,3 +97,28 @@ def test_a_daemon_may_outlive_the_run_but_a_call_may_not():
     assert simulate(start) is None
     with pytest.raises(Deadlock, match=r"Event\.wait"):
         simulate(lambda _: threading.Event().wait())
+
+
+def reads_many_objects():
+    for number in range(3000):
+        boto3.client("s3").list_objects_v2(Bucket="test", Prefix=str(number))
+
+
+def reads_many_rows():
+    db = sqlite3.connect(":memory:")
+    for number in range(30_000):
+        db.execute("SELECT ?", [number])
+
+
+def counts_under_a_lock():
+    for _ in range(8000):
+        with EARLY_LOCK:
+            pass
+
+
+@pytest.mark.parametrize(
+    ("work", "most_seconds"),
+    [(reads_many_objects, 0), (reads_many_rows, 0), (counts_under_a_lock, 1)],
+)
+def test_a_long_loop_is_not_taken_for_polling(work, most_seconds):
+    assert simulate(lambda _: -time.time() + (work() or time.time())) <= most_seconds

@@ -184,6 +184,7 @@ class Session:
         self._subject = subject or self._subject
         resource = (_STORE, self.database.name, self._subject)
         commits = what.upper().startswith(("COMMIT", "END")) or self.backend.status == b"I"
+        task.asks_for(statement.parameters)
         event = task.point(what, resource, writes, _STORE, _DROPS_OR_LOSES if commits else _DROPS)
         fault = task.fault
         if task.scheduler.detailed:

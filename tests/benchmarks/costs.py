@@ -1,0 +1,129 @@
+"""What a step, a request and a run cost, and how that grows."""
+
+import gc
+import sqlite3
+import threading
+import time
+
+import boto3
+from moto import mock_aws
+
+from holdback import call, search
+from holdback.engine.machine import Definition
+from holdback.engine.playback import play
+from holdback.engine.searcher import Limits, Searcher
+from holdback.engine.session import session
+from machines.alarms import Alarms
+from tests.benchmarks.measuring import around, cpu_seconds, medians, print_table
+
+OPERATIONS = 1000
+
+
+def requests(s3, keys=OPERATIONS // 5):
+    for number in range(keys):
+        name = {"Bucket": "test", "Key": f"k{number}"}
+        s3.put_object(**name, Body=b"value", IfNoneMatch="*")
+        s3.get_object(**name)["Body"].read()
+        s3.head_object(**name)
+        s3.list_objects_v2(Bucket="test", Prefix=name["Key"])
+        s3.delete_object(**name)
+
+
+def statements(_):
+    db = sqlite3.connect(":memory:", isolation_level=None)
+    db.execute("CREATE TABLE t (n)")
+    for number in range(OPERATIONS):
+        db.execute("INSERT INTO t VALUES (?)", [number])
+
+
+def signals(_, count=OPERATIONS):
+    event = threading.Event()
+    for _ in range(count):
+        event.is_set()
+
+
+def one_run(program, nodes=1):
+    """A function that makes one run. Call it within a session."""
+    definition = Definition(around(program, lambda _: boto3.client("s3"), ["test"], nodes))
+
+    def run():
+        outcome = play(definition, [call("run")])
+        assert outcome.error is None, outcome.error
+
+    return run
+
+
+def costs():
+    with mock_aws(), session(Alarms):
+        s3 = boto3.client("s3")
+        s3.create_bucket(Bucket="test")
+        works = [one_run(each) for each in (lambda _: None, requests, statements, signals)]
+        empty, ours, sql, step, moto = medians(*works, lambda: requests(s3))
+    results = []
+    seconds = cpu_seconds(lambda: results.append(search(Alarms, runs=500, seed=0).coverage))
+    each = 1e6 / OPERATIONS
+    print_table(
+        ["Cost", "CPU time"],
+        [
+            ("A step", f"{(step - empty) * each:.1f} µs"),
+            ("An SQLite statement", f"{(sql - empty) * each:.1f} µs"),
+            ("An S3 call, with its run", f"{ours * each:.0f} µs: 1/{moto / ours:.0f} of moto's"),
+            ("The same through boto3 and moto", f"{moto * each:,.0f} µs"),
+            ("A run of one empty call", f"{empty * 1e3:.2f} ms"),
+            ("A run of `Alarms`", f"{seconds * 2:.1f} ms for {results[0].steps / 500:.0f} steps"),
+            (
+                "Simulated seconds a second, `Alarms`",
+                f"{results[0].simulated_seconds / seconds:,.0f}",
+            ),
+        ],
+    )
+
+
+def with_tasks(count):
+    def program(_):
+        threads = [threading.Thread(target=time.sleep, args=[1 + n % 7]) for n in range(count)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+
+    return one_run(program)
+
+
+def with_keys(count):
+    def program(s3):
+        for number in range(count):
+            s3.put_object(Bucket="test", Key=f"k{number * 7919 % count}")
+        pages = s3.get_paginator("list_objects_v2").paginate(Bucket="test", MaxKeys=100)
+        assert sum(page["KeyCount"] for page in pages) == count
+
+    return one_run(program)
+
+
+def growth():
+    sizes = {
+        "nodes": (30, lambda n: one_run(lambda s3: s3.put_object(Bucket="test", Key="k"), n)),
+        "tasks": (300, with_tasks),
+        "keys": (1000, with_keys),
+        "steps": (2000, lambda n: one_run(lambda app: signals(app, n))),
+    }
+    rows = []
+    with session(Alarms):
+        for name, (size, make) in sizes.items():
+            small, large = medians(make(size), make(10 * size), rounds=9)
+            rows.append((f"{size:,} to {10 * size:,} {name}", f"{large / small:.1f}"))
+    print_table(["Ten times the size", "Times the CPU time"], rows)
+
+
+def resident_megabytes():
+    with open("/proc/self/statm") as status:
+        return int(status.read().split()[1]) * 4096 / 1e6
+
+
+def memory():
+    searcher, rows = Searcher(Definition(Alarms), seed=0), []
+    with session(Alarms):
+        for runs in (1000, 10_000, 20_000, 30_000, 40_000, 50_000):
+            assert searcher.find(Limits(runs, actions=10)) is None
+            rows.append((f"{runs:,}", f"{resident_megabytes():.1f}", f"{len(gc.get_objects()):,}"))
+    print_table(["Runs of `Alarms`, 10 actions each", "Resident MB", "Objects"], rows)

@@ -1,0 +1,52 @@
+"""What every benchmark needs: CPU time, a machine around one function, and a printed table."""
+
+import gc
+import statistics
+import time
+
+from hypothesis import settings
+from hypothesis.stateful import rule
+
+from holdback import Simulation
+
+
+def cpu_seconds(work, *args):
+    gc.collect()
+    began = time.process_time()
+    work(*args)
+    return time.process_time() - began
+
+
+def medians(*works, rounds=5):
+    """The works take turns, so that a noisy moment falls on all of them."""
+    for work in works:
+        work()
+    taken = [[cpu_seconds(work) for work in works] for _ in range(rounds)]
+    return [statistics.median(each) for each in zip(*taken, strict=True)]
+
+
+def around(program, boot=lambda node: None, buckets=(), nodes=1):
+    """A machine whose every run is one call of ``program(app)`` on each node, under holds."""
+
+    @settings(stateful_step_count=1)
+    class Around(Simulation):
+        faults = ("stall",)
+
+        def __init__(self):
+            super().__init__()
+            for name in buckets:
+                self.world.bucket(name)
+            self.nodes = [self.world.node(f"n{n}", boot) for n in range(nodes)]
+
+        @rule()
+        def run(self):
+            for node in self.nodes:
+                node.call(program)
+
+    return Around
+
+
+def print_table(header, rows):
+    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
