@@ -4,7 +4,7 @@ from holdback.core.clock import EPOCH, SECOND
 from holdback.core.context import acting_as, current_scheduler, current_task
 from holdback.core.frames import Source, is_ours, is_program, program_source
 from holdback.core.injected import injected, is_injected
-from holdback.core.patching import Patch, intercept, register, simulate, simulate_function
+from holdback.core.patching import Patch, intercept, register, replace, simulate, simulate_function
 from holdback.core.requests import Request
 from holdback.core.scheduler import Scheduler
 from holdback.core.steps import fail, land_late, lose_reply
@@ -39,6 +39,7 @@ __all__ = [
     "lose_reply",
     "program_source",
     "register",
+    "replace",
     "simulate",
     "simulate_function",
     "waiting_for_real",

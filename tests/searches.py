@@ -39,6 +39,6 @@ def replayed(machine):
 
 def judge(case, runs, seeds):
     machine = case.load()
-    if hasattr(machine, "steps"):
+    if case.is_replayed:
         return [replayed(machine)]
     return [verdict_of(machine, runs, seed) for seed in seeds]

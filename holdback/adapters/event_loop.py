@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from holdback.adapter import (
+    SECOND,
     Patch,
     Scheduler,
     Source,
@@ -22,6 +23,7 @@ from holdback.adapter import (
     simulate,
     wake_all,
 )
+from holdback.adapters.clock import monotonic
 from holdback.adapters.guards import escape
 from holdback.adapters.threads import name_of
 from holdback.private import stdlib
@@ -97,7 +99,7 @@ class Loop(stdlib.SelectorlessLoop):
         self._state = task.scheduler.state(_Loops)
         self._state.loops.append(self)
         self._scheduler, self._process = task.scheduler, task.process
-        self._sleeping: list[Task] = []
+        self._runner = task
         self._count = 0
         self.tasks: dict[asyncio.Task[Any], None] = {}
 
@@ -108,6 +110,9 @@ class Loop(stdlib.SelectorlessLoop):
     def new_lane(self) -> int:
         self._state.lanes -= 1
         return self._state.lanes
+
+    def time(self) -> float:
+        return monotonic(current_task() or self._runner) / SECOND
 
     def create_future(self) -> asyncio.Future[Any]:
         future = _Future(loop=self)
@@ -133,6 +138,7 @@ class Loop(stdlib.SelectorlessLoop):
     def run_forever(self) -> None:
         task = current_task()
         assert task is not None
+        self._runner = task
         name, hooks = task.name, sys.get_asyncgen_hooks()
 
         def on_switch(resuming: bool) -> None:
@@ -150,19 +156,15 @@ class Loop(stdlib.SelectorlessLoop):
             task.name, task.lane, task.on_switch = name, task.id, None
 
     def select(self, timeout: float | None) -> tuple[()]:
-        task = current_task()
-        assert task is not None
         if timeout != 0:
-            task.wait("something for its event loop to do", self._sleeping, timeout)
+            self._runner.wait("something for its event loop to do", self.sleeping, timeout)
         return ()
 
     def wake(self) -> None:
-        if self._sleeping:
-            wake_all(self._sleeping)
+        wake_all(self.sleeping)
 
     def before_callback(self, callback: Any) -> None:
-        task = current_task()
-        assert task is not None
+        task = self._runner
         owner = getattr(callback, "__self__", None)
         if isinstance(owner, _Task):
             task.name, task.lane = owner.label, owner.lane

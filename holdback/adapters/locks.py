@@ -8,7 +8,7 @@ import functools
 import queue
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +23,7 @@ from holdback.adapter import (
     intercept,
     is_program,
     register,
+    replace,
     simulate,
     wake_all,
 )
@@ -135,12 +136,13 @@ def _release(task: Task, lock: Any, kind: type, site: str | None) -> None:
         if hold.depth > 1:
             hold.depth -= 1
             return
+    if site is None:
+        locks.give(lock, kind)
+        return
     what = f"{'Lock' if kind is Lock else 'RLock'}.release in {site}"
-    if site:
-        task.point(what, id(lock), True)
+    task.point(what, id(lock), True)
     locks.give(lock, kind)
-    if site:
-        task.point(f"after {what}", id(lock))
+    task.point(f"after {what}", id(lock))
 
 
 def _patience(blocking: bool, timeout: float) -> float | None:
@@ -171,31 +173,40 @@ def _acquire_outside_tasks(lock: Any, blocking: bool, timeout: float) -> bool:
 
 
 def _lock_patches(kind: type) -> list[Patch]:
+    take, give = _TAKE[kind], _GIVE[kind]
+
     def acquirer(scoped: bool) -> Any:
-        def acquire(real: Any, lock: Any, blocking: bool = True, timeout: float = -1) -> bool:
+        def acquire(lock: Any, blocking: bool = True, timeout: float = -1) -> bool:
             task = current_task()
             if task is not None:
-                return _acquire(task, lock, kind, caller(), _patience(blocking, timeout), scoped)
+                site = caller(2)
+                if site is None and timeout == -1:
+                    # Most locks are a library's own, and free.
+                    locks = task.scheduler.state(_Locks)
+                    if id(lock) not in locks.holds and take(lock, False):
+                        locks.take(_Hold(lock, kind, task, scoped, ""))
+                        return True
+                return _acquire(task, lock, kind, site, _patience(blocking, timeout), scoped)
             if kind is Lock:
                 return _acquire_outside_tasks(lock, blocking, timeout)
-            return bool(real(lock, blocking, timeout))
+            return bool(take(lock, blocking, timeout))
 
-        return acquire
+        return lambda _: acquire
 
-    def release(_: Any, lock: Any, *__: Any) -> None:
+    def release(lock: Any, *_: Any) -> None:
         task = current_task()
         if task is not None:
-            _release(task, lock, kind, caller())
+            _release(task, lock, kind, caller(2))
         elif kind is Lock and (scheduler := current_scheduler()) is not None:
             scheduler.state(_Locks).give(lock, kind)
         else:
-            _GIVE[kind](lock)
+            give(lock)
 
     return [
-        intercept(kind, "acquire", acquirer(False)),
-        intercept(kind, "__enter__", acquirer(True)),
-        intercept(kind, "release", release),
-        intercept(kind, "__exit__", release),
+        replace(kind, "acquire", acquirer(False)),
+        replace(kind, "__enter__", acquirer(True)),
+        replace(kind, "release", lambda _: release),
+        replace(kind, "__exit__", lambda _: release),
     ]
 
 
@@ -216,19 +227,28 @@ def _restore(task: Task, _: Any, lock: Any, saved: _Hold) -> None:
     task.scheduler.state(_Locks).holds[id(lock)] = saved
 
 
+def _as_point(name: str, writes: bool, real: Any) -> Any:
+    def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+        site = caller(2)
+        if site is None or (task := current_task()) is None:
+            return real(instance, *args, **kwargs)
+        return _operation(
+            task, name, site, writes, instance, lambda: real(instance, *args, **kwargs)
+        )
+
+    return method
+
+
 def _operation(
-    name: str, writes: bool, task: Task, real: Any, instance: Any, /, *args: Any, **kwargs: Any
+    task: Task, name: str, site: str, writes: bool, instance: Any, run: Callable[[], Any]
 ) -> Any:
-    site = caller()
-    if site is None:
-        return real(instance, *args, **kwargs)
     if not task.process.alive and name.endswith("release"):
         return None
     what = f"{name} in {site}"
     event = task.point(what, id(instance), writes)
     task.data[_OPERATION] = what
     try:
-        result = real(instance, *args, **kwargs)
+        result = run()
     finally:
         task.data.pop(_OPERATION, None)
     if isinstance(result, bool):
@@ -244,11 +264,10 @@ def _operation(
 def operations(cls: type, changes: str, reads: str = "", label: str = "") -> list[Patch]:
     """Makes points of these methods, when the tested program calls them."""
     aliases = {"__enter__": "acquire", "__exit__": "release"}
-    patches = []
-    for method in (*changes.split(), *reads.split()):
+    patches, writing = [], changes.split()
+    for method in (*writing, *reads.split()):
         name = f"{label or cls.__name__}.{aliases.get(method, method.removesuffix('_nowait'))}"
-        handler = functools.partial(_operation, name, method in changes.split())
-        patches.append(simulate(cls, method, handler))
+        patches.append(replace(cls, method, functools.partial(_as_point, name, method in writing)))
     return patches
 
 
@@ -279,7 +298,7 @@ def _patches() -> list[Patch]:
     return [
         *_lock_patches(Lock),
         *_lock_patches(RLock),
-        simulate(Lock, "locked", functools.partial(_operation, "Lock.locked", False)),
+        *operations(Lock, "", "locked", "Lock"),
         simulate(RLock, stdlib.RLOCK_IS_OWNED, _is_owned),
         simulate(RLock, stdlib.RLOCK_SAVE, _release_fully),
         simulate(RLock, stdlib.RLOCK_RESTORE, _restore),

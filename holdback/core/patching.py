@@ -96,6 +96,11 @@ def intercept(owner: Any, name: str, handler: Handler) -> Patch:
     return _patch(owner, name, _for_everyone(handler))
 
 
+def replace(owner: Any, name: str, make: _Wrap) -> Patch:
+    """``intercept`` for hot paths: ``owner.name`` becomes ``make(original)``, with no relay."""
+    return _patch(owner, name, make)
+
+
 def simulate_function(function: Any, handler: Handler) -> Patch:
     """``simulate`` for a function object, wherever it is bound."""
     return _redirect(function, _for_tasks(handler))

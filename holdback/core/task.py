@@ -143,7 +143,9 @@ class Task:
         ``resource`` conflict if one of them ``writes``. Set ``result`` on the returned event.
         """
         process = self.process
-        event = Event("point", process.node, self.name, self.lane, what, resource, writes, store)
+        event = Event(
+            "point", process.node, self.name, self.lane, what, resource, writes, store, faults
+        )
         scheduler = self.scheduler
         self.fault = None
         if not process.alive:
@@ -155,10 +157,10 @@ class Task:
             self._asked.add(what)
             if self.work >= self._next_look:
                 self._yield_if_polling()
-        scheduler.check()
+        if scheduler.invariants is not None:
+            scheduler.check()
         if scheduler.error is not None:
             self.suspend()
-        event.faults = faults
         self._clock_reads = 0
         if scheduler.detailed:
             event.source = frames.program_source(sys._getframe()) or self.origin

@@ -324,7 +324,7 @@ _runs = itertools.count(1)
 def _collect_garbage() -> None:
     """Mostly just this run's. What outlived its run is old, and looking for that is slow."""
     number = next(_runs)
-    gc.collect(2 if number % 500 == 0 else 1 if number % 20 == 0 else 0)
+    gc.collect(2 if number % 2000 == 0 else 1 if number % 20 == 0 else 0)
 
 
 def _attempt(run: Run, work: Callable[[], object]) -> None:

@@ -36,7 +36,7 @@ class Explorer:
         self._random = random
         self._sites = sites
         self._most_actions = most_actions
-        self._odds: dict[Site, list[tuple[str, float]]] = {}
+        self._odds: dict[tuple[str, str], tuple[Site, float, list[tuple[str, float]]]] = {}
         self._favour: dict[tuple[str, str], float] = {}
         # What to do about each trap, and in how many actions.
         self._sprung: dict[int, str] = {}
@@ -99,27 +99,27 @@ class Explorer:
             self._favour[departure, name] = self._random.expovariate(1)
         return self._favour[departure, name]
 
-    def _departure(self, point: Event) -> str | None:
+    def _odds_at(self, point: Event) -> tuple[Site, float, list[tuple[str, float]]]:
+        """The point's site, the chance of any departure there, and of each, added up."""
         site = self._sites.of(point, self._run.outcome.words)
-        site.arrivals += 1
-        odds = self._odds.get(site)
-        if odds is None:
-            odds = self._odds[site] = []
-            total = 0.0
-            for kind, budget in self._budget.items():
-                if chance := self._sites.chance(site, kind):
-                    favour = self._favoured(kind, site.task) * self._favoured(kind, site.operation)
-                    total += min(_SUREST, chance * budget * favour) * (1 - total)
-                    odds.append((kind, total))
-        roll = self._random.random()
-        if odds and roll < odds[-1][1]:
-            return next(kind for kind, limit in odds if roll < limit)
-        return None
+        odds, total = [], 0.0
+        for kind, budget in self._budget.items():
+            if chance := self._sites.chance(site, kind):
+                favour = self._favoured(kind, site.task) * self._favoured(kind, site.operation)
+                total += min(_SUREST, chance * budget * favour) * (1 - total)
+                odds.append((kind, total))
+        return site, total, odds
 
     def _improvise(self, point: Event) -> s.Trap | None:
-        run, departure = self._run, self._departure(point)
-        if departure is None:
+        known = self._odds.get((point.task, point.what))
+        if known is None:
+            known = self._odds[point.task, point.what] = self._odds_at(point)
+        site, total, odds = known
+        site.arrivals += 1
+        roll = self._random.random()
+        if roll >= total:
             return None
+        run, departure = self._run, next(kind for kind, limit in odds if roll < limit)
         name = exact_name(point)
         if departure in _REQUEST_FAULTS:
             return self._request_fault(departure, name, point)

@@ -81,6 +81,7 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
 
     def __init__(self) -> None:
         super().__init__()
+        self.sleeping: list[Any] = []
         self._selector = self
         self._clock_resolution = 5e-7
         self._ready = _Ready(self.before_callback)
@@ -100,10 +101,12 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
     def _write_to_self(self) -> None:
         self.wake()
 
-    def _call_soon(self, *args: Any) -> Any:
+    def _call_soon(self, callback: Any, args: Any, context: Any) -> Any:
+        handle = asyncio.Handle(callback, args, self, context)
+        self._ready.append(handle)
         # A call's function runs beside the loop, and may well touch its events and queues.
-        handle = super()._call_soon(*args)  # type: ignore[misc]
-        self.wake()
+        if self.sleeping:
+            self.wake()
         return handle
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
@@ -122,6 +125,7 @@ class _Ready(deque[Any]):
         self._announce = announce
 
     def popleft(self) -> Any:
-        if not self[0]._cancelled:
-            self._announce(self[0]._callback)
-        return super().popleft()
+        handle = self[0]
+        if not handle._cancelled:
+            self._announce(handle._callback)
+        return deque.popleft(self)

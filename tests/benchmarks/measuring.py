@@ -5,7 +5,7 @@ import statistics
 import time
 
 from hypothesis import settings
-from hypothesis.stateful import rule
+from hypothesis.stateful import precondition, rule
 
 from holdback import Simulation
 
@@ -28,7 +28,7 @@ def medians(*works, rounds=5):
 def around(program, boot=lambda node: None, buckets=(), nodes=1):
     """A machine whose every run is one call of ``program(app)`` on each node, under holds."""
 
-    @settings(stateful_step_count=1)
+    @settings(stateful_step_count=4)
     class Around(Simulation):
         faults = ("stall",)
 
@@ -38,10 +38,11 @@ def around(program, boot=lambda node: None, buckets=(), nodes=1):
                 self.world.bucket(name)
             self.nodes = [self.world.node(f"n{n}", boot) for n in range(nodes)]
 
+        @precondition(lambda self: self.nodes)
         @rule()
         def run(self):
-            for node in self.nodes:
-                node.call(program)
+            while self.nodes:
+                self.nodes.pop().call(program)
 
     return Around
 

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import json
+import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -15,8 +17,11 @@ from moto import mock_aws
 import conftest  # noqa: F401  (dummy credentials)
 from tests.benchmarks import programs
 from tests.benchmarks.measuring import around, print_table
+from tests.helpers import ROOT
 
-RELEASES = ["detangle==0.1.0", "simloom==0.5.0", "frontrun==0.7.0"]
+RELEASES = ["detangle==0.1.0", "simloom==0.5.0", "frontrun[sql]==0.7.0"]
+ENVIRONMENT = ROOT / ".peers"
+PATIENCE = 120
 TOOLS = ("holdback", "detangle", "simloom", "frontrun")
 RUNS, SEEDS = 100, 5
 # Each is a program of an S3 client, and whether it has a race to find.
@@ -47,47 +52,60 @@ def empty_buckets():
         yield lambda: dict.clear(keys) or s3
 
 
-def by_holdback(program, seed, _):
+def by_holdback(program, seed, runs, _):
+    """Each of these explores, and for a failure gives a function that says if a replay fails."""
     from holdback import search
 
     machine = around(program, lambda _: boto3.client("s3"), [programs.BUCKET])
-    return search(machine, runs=RUNS, seed=seed).failure is not None
+    failure = search(machine, runs=runs, seed=seed).failure
+    return failure and (lambda: raises(machine.replay, failure.steps))
 
 
-def by_detangle(program, seed, s3):
+def by_detangle(program, seed, runs, s3):
     import detangle
 
     async def main():
         await program(s3())
 
     try:
-        detangle.explore(main, runs=RUNS, seed=seed, database=False)
-    except detangle.BugFound:
-        return True
-    return False
+        detangle.explore(main, runs=runs, seed=seed, database=False)
+    except detangle.BugFound as found:
+        return functools.partial(raises, detangle.replay, main, found.report.token)
+    return None
 
 
-def by_simloom(program, seed, s3):
+def by_simloom(program, seed, runs, s3):
     import simloom
 
     async def main():
         await program(s3())
 
-    found = simloom.explore(main, runs=RUNS, start_seed=seed * RUNS)
-    if found.first_failure is not None:
-        simloom.shrink(main, found.first_failure)
-    return found.first_failure is not None
+    failure = simloom.explore(main, runs=min(runs, RUNS), start_seed=seed * RUNS).first_failure
+    if failure is None:
+        return None
+    with contextlib.suppress(ValueError):  # it did not fail again
+        simloom.shrink(main, failure)
+    return lambda: raises(lambda: simloom.run(main, seed=failure.seed))
 
 
-def by_frontrun(_, seed, s3):
+def by_frontrun(_, seed, runs, s3):
     """It starts the threads itself, so it gets the threaded program's two halves."""
     import frontrun
 
     host = programs.ThreadedHost
     result = frontrun.explore(
-        lambda: host(s3(), True), [host.client, host.clean], host.has_entry, max_executions=RUNS
+        lambda: host(s3(), True), [host.client, host.clean], host.has_entry, max_executions=runs
     )
-    return not result.property_holds
+    own_replays = iter([True] * result.reproduction_successes)
+    return None if result.property_holds else lambda: next(own_replays, False)
+
+
+def raises(replay, *args):
+    try:
+        replay(*args)
+    except AssertionError:
+        return True
+    return False
 
 
 def measure(tool, case):
@@ -98,20 +116,25 @@ def measure(tool, case):
         calls.append(None)
         return program(s3)
 
-    figures = []
+    rates, taken, replays = [], [], []
     with empty_buckets() as s3:
-        for seed in range(-1, SEEDS):  # the first only warms up
+        explore(counted, 0, 2, s3)
+        for seed in range(SEEDS):
             calls.clear()
             began = time.process_time()
-            found = explore(counted, abs(seed), s3)
-            figures.append((found, time.process_time() - began, len(calls)))
-    del figures[0]
+            replay = explore(counted, seed, RUNS if has_race else 10 * RUNS, s3)
+            seconds = time.process_time() - began
+            rates.append(len(calls) / seconds)
+            if replay is not None:
+                taken.append(seconds)
+                replays += [replay() for _ in range(10)]
     if not has_race:
-        assert not any(found for found, _, _ in figures)
-        rate = statistics.median(runs / seconds for _, seconds, runs in figures)
-        return f"{rate * (900 if 'yields' in case else 1):,.0f}"
-    taken = [seconds for found, seconds, _ in figures if found]
-    return f"{len(taken)} of {SEEDS}" + (f", {statistics.median(taken):.2f} s" if taken else "")
+        assert not taken
+        return f"{statistics.median(rates) * (900 if 'yields' in case else 1):,.0f}"
+    if not taken:
+        return "missed"
+    found = f"{len(taken)} of {SEEDS} seeds, {statistics.median(taken):.2f} s"
+    return f"{found}; {sum(replays)} of {len(replays)} replays"
 
 
 def transactions(tool):
@@ -147,21 +170,19 @@ def frontrun_transactions():
     import frontrun
     import psycopg
 
-    from holdback.adapters.postgres.server import server
-
-    dsn, runs = server().conninfo("postgres"), []
-    with psycopg.connect(dsn) as db:
-        db.execute(programs.ACCOUNTS)
+    dsn, runs = os.environ["PEER_DSN"], []
 
     def reset():
         runs.append(None)
-        with psycopg.connect(dsn) as db:
+        with psycopg.connect(dsn, autocommit=True) as db:
             db.execute("UPDATE accounts SET n = 0")
         return lambda: psycopg.connect(dsn)
 
     began = time.monotonic()
     while time.monotonic() < began + 10:
-        frontrun.explore(reset, programs.deposit, lambda _: True, count=2, max_executions=RUNS)
+        frontrun.explore(
+            reset, programs.deposit, bool, count=2, lock_timeout=1000, total_timeout=10
+        )
     return f"{len(runs) / (time.monotonic() - began):.1f}"
 
 
@@ -171,22 +192,43 @@ def can_run(tool, case):
     return tool != "frontrun" or "thread" in case
 
 
-def compare(environment):
-    def figure(tool, case):
-        if not can_run(tool, case):
-            return "not run"
-        with tempfile.NamedTemporaryFile("r") as answer:
-            launcher = [environment / "bin/frontrun"] * (tool == "frontrun")
-            command = [environment / "bin/python", "-m", __name__, tool, case, answer.name]
-            done = subprocess.run(
-                [*launcher, *command], capture_output=True, text=True, check=False
-            )
-            if done.returncode:
-                return f"error: {done.stderr.strip().splitlines()[-1][:60]}"
-            return json.load(answer)
+def install():
+    """The peers need Python 3.12 or later."""
+    if not (ENVIRONMENT / "bin/frontrun").exists():
+        subprocess.run(
+            [os.environ.get("PEERS_PYTHON", sys.executable), "-m", "venv", ENVIRONMENT], check=True
+        )
+        pip = [ENVIRONMENT / "bin/pip", "install", "--quiet", "--editable", f"{ROOT}[postgres]"]
+        subprocess.run([*pip, *RELEASES], check=True)
 
+
+def figure(tool, case, dsn):
+    if not can_run(tool, case):
+        return "not run"
+    launcher = [ENVIRONMENT / "bin/frontrun"] * (tool == "frontrun")
+    with tempfile.NamedTemporaryFile("r") as answer:
+        command = [*launcher, ENVIRONMENT / "bin/python", "-m", __name__, tool, case, answer.name]
+        options = {"env": os.environ | {"PEER_DSN": dsn}, "start_new_session": True}
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, **options) as process:
+            try:
+                return "error" if process.wait(PATIENCE) else json.load(answer)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+                return f"no answer in {PATIENCE} s"
+
+
+def peers():
+    import psycopg
+
+    from holdback.adapters.postgres.server import server
+
+    install()
+    dsn = server().conninfo(server().create_database())
+    with psycopg.connect(dsn) as db:
+        db.execute(programs.ACCOUNTS)
     cases = [*CASES, "Two conflicting PostgreSQL transactions: runs a second"]
-    print_table(["Program", *TOOLS], ([case, *(figure(t, case) for t in TOOLS)] for case in cases))
+    rows = ([case, *(figure(tool, case, dsn) for tool in TOOLS)] for case in cases)
+    print_table(["Program", *TOOLS], rows)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ BUCKET = "cells"
 
 
 class Host:
-    """Alarms in SQLite with wake entries in S3. With ``reuses``, it has celld's race."""
+    """Alarms in SQLite, uploaded before each reply. With ``reuses``, it has celld's race."""
 
     def __init__(self, s3, reuses):
         self.s3, self.reuses, self.entries, self.count = s3, reuses, {}, 0
@@ -29,6 +29,9 @@ class Host:
     def store(self, cell, at):
         self.db.execute("REPLACE INTO alarms VALUES (?, ?)", [cell, at])
 
+    def upload(self):
+        self.s3.put_object(Bucket=BUCKET, Key="data", Body=self.db.serialize())
+
     def delete(self, key):
         self.s3.delete_object(Bucket=BUCKET, Key=key)
 
@@ -36,7 +39,7 @@ class Host:
         self.entries = {cell: entry for cell, entry in self.entries.items() if entry != key}
 
     def has_entry(self):
-        return self.s3.list_objects_v2(Bucket=BUCKET)["KeyCount"] > 0
+        return self.s3.list_objects_v2(Bucket=BUCKET, Prefix="a/")["KeyCount"] > 0
 
 
 class AsyncHost(Host):
@@ -51,10 +54,12 @@ class AsyncHost(Host):
                 await asyncio.to_thread(self.put, key)
                 self.entries[cell] = key
             self.store(cell, at)
+            await asyncio.to_thread(self.upload)
 
     async def delete_alarm(self, cell):
         async with self.lock:
             self.store(cell, None)
+            await asyncio.to_thread(self.upload)
             if cell in self.entries:
                 self.jobs.put_nowait(self.entries[cell])
 
@@ -86,6 +91,7 @@ class ThreadedHost(Host):
                 self.put(key)
                 self.entries["a"] = key
             self.store("a", at)
+            self.upload()
             if at is None:
                 self.jobs.put(self.entries["a"])
 

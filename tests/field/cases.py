@@ -15,6 +15,8 @@ class Case(NamedTuple):
     machine: str
     # The promise that breaks or the exception that is raised; None if it must pass.
     verdict: str | None
+    # The machine's own `steps` are replayed, in place of a search.
+    is_replayed: bool = False
 
     def __str__(self):
         return f"{self.release.replace('==', ' ')}: {self.machine}"
@@ -44,6 +46,6 @@ CASES = [
     Case("cloudpathlib==0.26.0", "OneReader", None),
     Case("procrastinate==3.8.1", "Stops", "the_worker_stops"),
     Case("procrastinate==3.9.0", "Stops", None),
-    Case("procrastinate==3.9.0", "StopsAsAJobArrives", "the_worker_stops" if OLD else None),
+    Case("procrastinate==3.9.0", "StopsAsAJobArrives", "the_worker_stops" if OLD else None, True),
     Case("pals==0.4.0", "Excludes", None),
 ]

@@ -9,36 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import invariant, rule
 
 from holdback import Simulation, advance, call, crash, hold, release, search
+from tests.benchmarks.programs import AsyncHost
 from tests.helpers import machine, put, results, simulate
-
-
-class AsyncHost:
-    """Alarms that ride on an earlier wake entry, with the cleanup in a task of its own."""
-
-    async def start(self):
-        self.s3, self.entries, self.lock = boto3.client("s3"), {}, asyncio.Lock()
-        self.alarms, self.jobs = {}, asyncio.Queue()
-        self.cleaner = asyncio.create_task(self.clean())
-        return self
-
-    async def set_alarm(self, cell, at):
-        async with self.lock:
-            if self.entries.get(cell, at + 1) > at:
-                await asyncio.to_thread(self.s3.put_object, Bucket="cells", Key=f"{cell}/{at}")
-                self.entries[cell] = at
-            self.alarms[cell] = at
-
-    async def delete_alarm(self, cell):
-        async with self.lock:
-            if self.alarms.pop(cell, None):
-                self.jobs.put_nowait((cell, self.entries[cell]))
-
-    async def clean(self):
-        while True:
-            cell, at = await self.jobs.get()
-            await asyncio.to_thread(self.s3.delete_object, Bucket="cells", Key=f"{cell}/{at}")
-            if self.entries.get(cell) == at:
-                del self.entries[cell]
 
 
 class AsyncAlarms(Simulation):
@@ -47,7 +19,7 @@ class AsyncAlarms(Simulation):
     def __init__(self):
         super().__init__()
         self.bucket = self.world.bucket("cells")
-        self.node = self.world.node("n1", lambda node: AsyncHost().start())
+        self.node = self.world.node("n1", lambda node: AsyncHost(boto3.client("s3"), True).start())
         self.last = {}
 
     def ask(self, cell, at, request):
@@ -70,7 +42,7 @@ class AsyncAlarms(Simulation):
     def alarm_has_entry(self):
         for cell, (asked, at) in self.last.items():
             if asked.returned and at:
-                assert any(int(key[2:]) <= at for key in self.bucket.keys(cell))
+                assert any(int(key.split("/")[1]) <= at for key in self.bucket.keys(f"{cell}/"))
 
 
 @pytest.mark.parametrize("seed", range(3))

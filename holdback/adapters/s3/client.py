@@ -71,7 +71,7 @@ class _Kept:
 
 
 _spare: dict[object, list[_Kept]] = {}
-_MOST_SPARE = 32
+_MOST_KINDS, _MOST_SPARE = 32, 1000
 
 
 class _Clients:
@@ -92,7 +92,7 @@ class _Clients:
     def close(self) -> None:
         for budget in self.budgets.values():
             private.refill(budget)
-        if len(_spare) > _MOST_SPARE:
+        if len(_spare) > _MOST_KINDS:
             _spare.clear()
         for kept in self.lent:
             if kept.is_untouched() and len(_spare.setdefault(kept.key, [])) < _MOST_SPARE:

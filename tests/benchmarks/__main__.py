@@ -1,0 +1,32 @@
+"""`make bench`. Name sections to run only those: `python -m tests.benchmarks costs race`."""
+
+import re
+import sys
+
+import conftest  # noqa: F401  (dummy credentials)
+from tests.benchmarks.corpus import corpus, race
+from tests.benchmarks.costs import costs, growth, memory
+from tests.benchmarks.measuring import print_table
+from tests.benchmarks.peers import peers
+from tests.helpers import ROOT, pytest_in
+
+
+def workers():
+    """Runs in the same wall time, through pytest."""
+
+    def runs(count):
+        test = "tests/test_stateful_alarms.py::TestPerAlarm"
+        output = pytest_in(ROOT, test, f"-n{count}", "--holdback-seconds=30", "--holdback-seed=0")
+        return sum(int(n.replace(",", "")) for n in re.findall(r"([\d,]+) runs", output.stdout))
+
+    one, two = runs(1), runs(2)
+    print_table(["Runs in 30 s: one worker", "Two", "Ratio"], [(one, two, f"{two / one:.2f}")])
+
+
+SECTIONS = {each.__name__: each for each in (costs, growth, race, peers, workers, corpus, memory)}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - SECTIONS.keys():
+        sys.exit(f"No section {unknown.pop()}. There are: {', '.join(SECTIONS)}.")
+    for name in sys.argv[1:] or SECTIONS:
+        SECTIONS[name]()
