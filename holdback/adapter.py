@@ -1,10 +1,18 @@
 """The public seam for adapters. holdback's own adapters are written against it too."""
 
 from holdback.core.clock import EPOCH, SECOND
-from holdback.core.context import acting_as, current_scheduler, current_task
+from holdback.core.context import acting_as, current_scheduler, current_task, is_simulating_thread
 from holdback.core.frames import Source, is_ours, is_program, program_source
 from holdback.core.injected import injected, is_injected
-from holdback.core.patching import Patch, intercept, register, replace, simulate, simulate_function
+from holdback.core.patching import (
+    Patch,
+    apply_registered,
+    intercept,
+    register,
+    replace,
+    simulate,
+    simulate_function,
+)
 from holdback.core.requests import Request
 from holdback.core.scheduler import Scheduler
 from holdback.core.steps import fail, land_late, lose_reply
@@ -27,6 +35,7 @@ __all__ = [
     "Table",
     "Task",
     "acting_as",
+    "apply_registered",
     "current_scheduler",
     "current_task",
     "fail",
@@ -35,6 +44,7 @@ __all__ = [
     "is_injected",
     "is_ours",
     "is_program",
+    "is_simulating_thread",
     "land_late",
     "lose_reply",
     "program_source",

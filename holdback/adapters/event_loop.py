@@ -46,7 +46,8 @@ class _Future(_Numbered, asyncio.Future[Any]):
 
 class _Task(_Numbered, asyncio.Task[Any]):
     label = "task"
-    started = False
+    # The name of its points, once it has started.
+    resuming = ""
 
     def __init__(self, coroutine: Any, *, loop: "Loop", **options: Any) -> None:
         self.number = loop.next_number()
@@ -168,8 +169,9 @@ class Loop(stdlib.SelectorlessLoop):
         owner = getattr(callback, "__self__", None)
         if isinstance(owner, _Task):
             task.name, task.lane = owner.label, owner.lane
-            what = f"resume {owner.label}" if owner.started else f"start {owner.label}"
-            owner.started = True
+            what = owner.resuming
+            if not what:
+                what, owner.resuming = f"start {owner.label}", f"resume {owner.label}"
             if self._scheduler.detailed:
                 task.origin = _source(owner)
             task.point(what)

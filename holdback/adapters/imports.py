@@ -5,10 +5,16 @@ from datetime import datetime
 from queue import SimpleQueue
 from typing import Any
 
-from holdback.adapter import Patch, Task, current_task, intercept, register
+from holdback.adapter import (
+    Patch,
+    Task,
+    apply_registered,
+    current_task,
+    intercept,
+    is_simulating_thread,
+    register,
+)
 from holdback.adapters import entropy
-from holdback.core import patching
-from holdback.core.context import active
 from holdback.private import cpython, stdlib
 
 _IMPORTING = "importing"
@@ -19,7 +25,7 @@ def is_importing(task: Task) -> bool:
 
 
 def _import(real: Any, name: str, *args: Any) -> Any:
-    if cpython.real_get_ident() != active.thread or name in sys.modules:
+    if not is_simulating_thread() or name in sys.modules:
         return real(name, *args)
     task = current_task()
     if task is None:
@@ -34,7 +40,7 @@ def _import(real: Any, name: str, *args: Any) -> Any:
         finally:
             task.quiet -= 1
             task.data[_IMPORTING] -= 1
-    patching.apply_registered()
+    apply_registered()
     return module
 
 

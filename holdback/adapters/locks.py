@@ -94,7 +94,7 @@ def _acquire(
     locks = task.scheduler.state(_Locks)
     name = "Lock" if kind is Lock else "RLock"
     if site:
-        task.point(f"{name}.acquire in {site}", id(lock), True)
+        task.point(f"{name}.acquire in {site}", task.scheduler.identify(lock), True)
     clock = task.scheduler.clock
     deadline = None if timeout is None else clock.now + timeout
 
@@ -140,9 +140,10 @@ def _release(task: Task, lock: Any, kind: type, site: str | None) -> None:
         locks.give(lock, kind)
         return
     what = f"{'Lock' if kind is Lock else 'RLock'}.release in {site}"
-    task.point(what, id(lock), True)
+    resource = task.scheduler.identify(lock)
+    task.point(what, resource, True)
     locks.give(lock, kind)
-    task.point(f"after {what}", id(lock))
+    task.point(f"after {what}", resource)
 
 
 def _patience(blocking: bool, timeout: float) -> float | None:
@@ -245,7 +246,7 @@ def _operation(
     if not task.process.alive and name.endswith("release"):
         return None
     what = f"{name} in {site}"
-    event = task.point(what, id(instance), writes)
+    event = task.point(what, task.scheduler.identify(instance), writes)
     task.data[_OPERATION] = what
     try:
         result = run()
@@ -257,7 +258,7 @@ def _operation(
         task.made_progress()
     # What a task does to plain memory just after a signal races with the task that it woke.
     if writes and not name.endswith(("acquire", "notify", "notify_all")):
-        task.point(f"after {what}", id(instance))
+        task.point(f"after {what}", event.resource)
     return result
 
 

@@ -87,7 +87,7 @@ def _set_exception(task: Task, real: Any, future: Future[Any], error: BaseExcept
 def _outcome(real: Any, future: Future[Any], timeout: float | None = None) -> Any:
     scheduler, task = current_scheduler(), current_task()
     if task is not None and (site := caller()):
-        task.point(f"Future.result in {site}", id(future))
+        task.point(f"Future.result in {site}", task.scheduler.identify(future))
     try:
         return real(future, timeout)
     finally:

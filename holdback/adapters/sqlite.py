@@ -226,7 +226,7 @@ def _statement(
         )
     what, _, writes = _describe(sql)
     task.asks_for(parameters)
-    event = task.point(what, tracked.path or id(connection), writes, "SQLite")
+    event = task.point(what, tracked.path or scheduler.identify(tracked), writes, "SQLite")
     if scheduler.detailed:
         event.detail = {"database": tracked.name, "parameters": repr(parameters or "").strip("'")}
     tracked.user = task

@@ -34,6 +34,11 @@ def current_scheduler() -> Scheduler | None:
     return active.scheduler if real_get_ident() == active.thread else None
 
 
+def is_simulating_thread() -> bool:
+    """Whether the calling thread is in a search, a replay or a test, between its runs too."""
+    return real_get_ident() == active.thread
+
+
 class acting_as:
     """Runs a block as another task, or with None as code outside the simulation."""
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from greenlet import getcurrent
@@ -52,6 +54,8 @@ class Scheduler:
         # For the watchdog: this changes as long as the run moves, unless it is excused.
         self.heartbeat = self.excused = 0
         self.states: dict[Callable[[Scheduler], Any], Any] = {}
+        self._identities: dict[int, tuple[weakref.ref[object], int]] = {}
+        self._numbers = itertools.count()
         self._lives: dict[str, int] = {}
         # Stores act as this task, so that they see the true time and repeatable randomness.
         self.server = Task(self, self.start_process("(server)"), "server", None)
@@ -67,6 +71,13 @@ class Scheduler:
         if state is None:
             state = self.states[make] = make(self)
         return state
+
+    def identify(self, thing: object) -> Hashable:
+        """A resource for an object. Its ``id`` would not do: another may get the same later."""
+        known = self._identities.get(id(thing))
+        if known is None or known[0]() is not thing:
+            known = self._identities[id(thing)] = (weakref.ref(thing), next(self._numbers))
+        return known[1]
 
     def start_process(self, node: str) -> Process:
         life = self._lives[node] = self._lives.get(node, 0) + 1

@@ -9,7 +9,7 @@ from typing import Any
 from holdback.adapters import files
 from holdback.adapters.imports import EarlyBindings
 from holdback.core import patching
-from holdback.core.context import active
+from holdback.core.context import active, is_simulating_thread
 from holdback.core.watchdog import Watchdog
 from holdback.errors import UsageError
 from holdback.private import cpython, stdlib
@@ -21,7 +21,7 @@ _early_bindings = EarlyBindings()
 
 @contextlib.contextmanager
 def session(machine: Any) -> Iterator[None]:
-    if active.thread == cpython.real_get_ident():
+    if is_simulating_thread():
         if active.scheduler is not None:
             raise UsageError(
                 "A simulation cannot start inside another; move it out of the machine."

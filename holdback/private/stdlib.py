@@ -82,6 +82,7 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
     def __init__(self) -> None:
         super().__init__()
         self.sleeping: list[Any] = []
+        self._closed = False
         self._selector = self
         self._clock_resolution = 5e-7
         self._ready = _Ready(self.before_callback)
@@ -101,7 +102,9 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
     def _write_to_self(self) -> None:
         self.wake()
 
-    def _call_soon(self, callback: Any, args: Any, context: Any) -> Any:
+    def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        if self._closed:
+            raise RuntimeError("Event loop is closed")
         handle = asyncio.Handle(callback, args, self, context)
         self._ready.append(handle)
         # A call's function runs beside the loop, and may well touch its events and queues.

@@ -94,7 +94,11 @@ def by_frontrun(_, seed, runs, s3):
 
     host = programs.ThreadedHost
     result = frontrun.explore(
-        lambda: host(s3(), True), [host.client, host.clean], host.has_entry, max_executions=runs
+        lambda: host(s3(), True),
+        [host.client, host.clean],
+        host.has_entry,
+        max_executions=runs,
+        clock="explored",
     )
     own_replays = iter([True] * result.reproduction_successes)
     return None if result.property_holds else lambda: next(own_replays, False)
@@ -180,9 +184,7 @@ def frontrun_transactions():
 
     began = time.monotonic()
     while time.monotonic() < began + 10:
-        frontrun.explore(
-            reset, programs.deposit, bool, count=2, lock_timeout=1000, total_timeout=10
-        )
+        frontrun.explore(reset, programs.deposit, bool, count=2, total_timeout=10)
     return f"{len(runs) / (time.monotonic() - began):.1f}"
 
 

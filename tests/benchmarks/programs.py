@@ -4,6 +4,7 @@ import asyncio
 import queue
 import sqlite3
 import threading
+import time
 
 BUCKET = "cells"
 
@@ -94,6 +95,7 @@ class ThreadedHost(Host):
             self.upload()
             if at is None:
                 self.jobs.put(self.entries["a"])
+                time.sleep(0.02)  # enough for the cleanup, nearly always
 
     def clean(self):
         self.delete(key := self.jobs.get())
