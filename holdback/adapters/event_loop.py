@@ -5,6 +5,7 @@ when outside events reach the loop: calls, replies, threads' results, and time.
 """
 
 import asyncio
+import functools
 import sys
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -25,6 +26,7 @@ from holdback.adapter import (
 )
 from holdback.adapters.clock import monotonic
 from holdback.adapters.guards import escape
+from holdback.adapters.loop_threads import LoopThreads, finish_later
 from holdback.adapters.threads import name_of
 from holdback.private import stdlib
 
@@ -101,6 +103,8 @@ class Loop(stdlib.SelectorlessLoop):
         self._state.loops.append(self)
         self._scheduler, self._process = task.scheduler, task.process
         self._runner = task
+        self._threads = LoopThreads()
+        self._has_own_executor = False
         self._count = 0
         self.tasks: dict[asyncio.Task[Any], None] = {}
 
@@ -130,6 +134,27 @@ class Loop(stdlib.SelectorlessLoop):
         task.add_done_callback(self._ended)
         return task
 
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        if executor is not None or self._has_own_executor or not self._threads.is_open:
+            return super().run_in_executor(executor, func, *args)
+        future = self.create_future()
+        self._threads.submit(self._runner, future, functools.partial(func, *args))
+        return future
+
+    def set_default_executor(self, executor: Any) -> None:
+        super().set_default_executor(executor)
+        self._has_own_executor = True
+
+    async def shutdown_default_executor(self, *args: Any, **kwargs: Any) -> None:
+        self._threads.close()
+        await super().shutdown_default_executor(*args, **kwargs)
+        if self._threads.workers:
+            await beside_loop(self._runner, self._threads.join)
+
+    def close(self) -> None:
+        super().close()
+        self._threads.close()
+
     def _ended(self, task: asyncio.Task[Any]) -> None:
         self.tasks.pop(task, None)
         error = stdlib.unseen_exception(task)
@@ -156,10 +181,8 @@ class Loop(stdlib.SelectorlessLoop):
         finally:
             task.name, task.lane, task.on_switch = name, task.id, None
 
-    def select(self, timeout: float | None) -> tuple[()]:
-        if timeout != 0:
-            self._runner.wait("something for its event loop to do", self.sleeping, timeout)
-        return ()
+    def wait(self, timeout: float | None) -> None:
+        self._runner.wait("something for its event loop to do", self.sleeping, timeout)
 
     def wake(self) -> None:
         wake_all(self.sleeping)
@@ -243,20 +266,10 @@ def run_on_loop(task: Task, awaitable: Awaitable[T]) -> T:
 
 def beside_loop(task: Task, work: Callable[[Task], T]) -> asyncio.Future[T]:
     """Does blocking work for the running loop, as the kernel would: the loop goes on meanwhile."""
-    loop = asyncio.get_running_loop()
-    future = loop.create_future()
-
-    def settle(setter: Callable[[Any], None], value: Any) -> None:
-        if not future.done():
-            setter(value)
+    future = asyncio.get_running_loop().create_future()
 
     def body() -> None:
-        try:
-            outcome: tuple[Any, Any] = (future.set_result, work(helper))
-        except Exception as error:
-            outcome = (future.set_exception, error)
-        if not loop.is_closed():
-            loop.call_soon_threadsafe(settle, *outcome)
+        finish_later(future, lambda: work(helper), helper)
 
     helper = task.scheduler.spawn(task.process, task.name, body)
     helper.lane = task.lane

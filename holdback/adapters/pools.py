@@ -18,6 +18,9 @@ from holdback.adapters.locks import caller
 from holdback.adapters.threads import ORDER, OWN_THREAD, hash_by_order, name_of, new_name, numbered
 from holdback.private import stdlib
 
+# Python's default depends on the host's cores; an example must not.
+DEFAULT_SIZE = 8
+
 
 class _Futures:
     def __init__(self, scheduler: Scheduler) -> None:
@@ -48,8 +51,7 @@ def _new_pool(
     *args: Any,
     **kwargs: Any,
 ) -> None:
-    # The default size depends on the host's cores; an example must not.
-    size = 8 if max_workers is None else max_workers
+    size = DEFAULT_SIZE if max_workers is None else max_workers
     prefix = thread_name_prefix or new_name(task, None, "ThreadPoolExecutor-%d")
     if task.quiet:
         real(pool, size, prefix, *args, **kwargs)

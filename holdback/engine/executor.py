@@ -312,6 +312,8 @@ def execute(
                 _close_adapters(scheduler)
         finally:
             active.scheduler = None
+            # The scheduler waits for the collector, and the trace should not wait with it.
+            scheduler.trace, scheduler.traps.arrivals, scheduler.traps.fired = [], [], []
             random.setstate(random_state)
     if outcome.error is not None and not hypothesis.is_failure(outcome.error):
         raise outcome.error

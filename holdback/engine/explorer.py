@@ -1,10 +1,7 @@
-"""Makes up one run: which rules to call, and where to depart from the default order.
-
-Each run draws a plan first: a length, a mix of rules and of faults, and a few sites to aim
-at. A bug needs its few departures and little else, so no run has some of everything.
-"""
+"""Makes up one run as it goes: which rules to call, and where to depart from the default order."""
 
 import itertools
+import math
 from collections.abc import Callable
 from random import Random
 
@@ -18,39 +15,42 @@ from holdback.engine.arguments import drawn
 from holdback.engine.ending import end
 from holdback.engine.executor import Run
 from holdback.engine.outcome import Outcome
+from holdback.engine.plan import REQUEST_FAULTS, Plan
 from holdback.engine.sites import Site, Sites
 
-_REQUEST_FAULTS = ("error", "lost_reply", "late_effect")
 _PAUSES = (0.1, 1, 5, 10, 30, 60, 120, 300, 600, 3600)
 _SKEWS = (0.5, 2, 10, 60, 600)
 _MOST_HELD = 4
-_SUREST = 0.7
+# How many actions back to look for calls that have to do with a held step.
+_MEMORY = 20
 
 
 class Explorer:
-    def __init__(
-        self, random: Random, sites: Sites, most_actions: int, like: Outcome | None = None
-    ) -> None:
-        """With ``like``, looks for a simpler failure near that one: its values, fewer faults."""
-        self._like = like
-        self._random = random
-        self._sites = sites
-        self._most_actions = most_actions
+    def __init__(self, random: Random, sites: Sites, plan: Plan, most_actions: int) -> None:
+        self._random, self._sites, self._plan = random, sites, plan
+        self._most_actions, self._length = most_actions, plan.length
+        self._faults = plan.faults
         self._odds: dict[tuple[str, str], tuple[Site, float, list[tuple[str, float]]]] = {}
-        self._favour: dict[tuple[str, str], float] = {}
         # What to do about each trap, and in how many actions.
         self._sprung: dict[int, str] = {}
         self._due: dict[Placed, int] = {}
         self._later: list[tuple[int, s.Step]] = []
-        self._taken = self._calls = 0
+        self._taken = self._calm_until = self._calls = self._calls_waited_for = 0
         self._calls_before: dict[Placed, int] = {}
-        self._last_call: dict[str, object] = {}
-        self._focus: dict[str, object] = {}
+        self._long_wait_weight = 0.6 * (plan.dormant_task is not None)
+        self._last_call: s.call | None = None
+        # An earlier call that has to do with what is held.
+        self._focus: s.call | None = None
 
-    def direct(self, run: Run) -> None:
+    def direct(self, like: Outcome | None, run: Run) -> None:
+        """With ``like``, draws mostly the values that it had."""
         self._run = run
         try:
-            self._plan()
+            run.backend.random = self._random
+            for action in like.actions if like else ():
+                for name, value in getattr(action.step, "arguments", {}).items():
+                    if isinstance(value, drawn):
+                        run.backend.prefer(name, value.choices)
             run.traps.improvise = self._improvise
             if self._sites.randomness and self._random.random() < 0.5:
                 run.disturb(s.reseed(self._random.randint(1, 999)))
@@ -64,73 +64,35 @@ class Explorer:
             self._sites.randomness |= run.scheduler.used_randomness
             del self._run
 
-    def _plan(self) -> None:
-        random, run = self._random, self._run
-        run.backend.random = random
-        most = self._most_actions
-        self._length = random.randint(min(most, max(3, most // 6)), most)
-        enabled = [fault for fault in s.FAULTS if fault in run.definition.faults]
-        share = random.choice((0.0, 0.25, 0.25, 0.5, 0.8))
-        self._faults = {fault for fault in enabled if random.random() < share}
-        if "stall" in enabled and random.random() < 0.6:
-            self._faults.add("stall")
-        if self._like is not None:
-            self._resemble(self._like)
-        mix = random.choice(((1,), (0.1, 1, 1, 3), (0.02, 1)))
-        self._rule_weights = {name: random.choice(mix) for name in run.definition.rules}
-        self._time_weight = random.choice((0.05, 0.2, 0.5))
-        # How many departures of each kind to expect. "crash" and "stall" begin as holds.
-        self._budget = {"hold": random.choice((1, 3, 6, 12))}
-        for fault in (*_REQUEST_FAULTS, "crash", "stall"):
-            if fault in self._faults:
-                self._budget[fault] = random.choice((1, 2, 4))
-
-    def _resemble(self, like: Outcome) -> None:
-        self._faults = {fault for fault in like.faults if self._random.random() < 0.6}
-        self._length = self._most_actions
-        for action in like.actions:
-            for name, value in getattr(action.step, "arguments", {}).items():
-                if isinstance(value, drawn):
-                    self._run.backend.prefer(name, value.choices)
-
-    def _favoured(self, departure: str, name: str) -> float:
-        """This run's liking for one task or operation: mostly little, now and then a lot."""
-        if (departure, name) not in self._favour:
-            self._favour[departure, name] = self._random.expovariate(1)
-        return self._favour[departure, name]
-
-    def _odds_at(self, point: Event) -> tuple[Site, float, list[tuple[str, float]]]:
-        """The point's site, the chance of any departure there, and of each, added up."""
-        site = self._sites.of(point, self._run.outcome.words)
-        odds, total = [], 0.0
-        for kind, budget in self._budget.items():
-            if chance := self._sites.chance(site, kind):
-                favour = self._favoured(kind, site.task) * self._favoured(kind, site.operation)
-                total += min(_SUREST, chance * budget * favour) * (1 - total)
-                odds.append((kind, total))
-        return site, total, odds
-
     def _improvise(self, point: Event) -> s.Trap | None:
         known = self._odds.get((point.task, point.what))
         if known is None:
-            known = self._odds[point.task, point.what] = self._odds_at(point)
+            site = self._sites.of(point, self._run.outcome.words)
+            odds = self._plan.odds(site)
+            known = self._odds[point.task, point.what] = (site, odds[-1][1] if odds else 0, odds)
         site, total, odds = known
         site.arrivals += 1
         roll = self._random.random()
         if roll >= total:
             return None
-        run, departure = self._run, next(kind for kind, limit in odds if roll < limit)
-        name = exact_name(point)
-        if departure in _REQUEST_FAULTS:
+        if self._plan.one_at_a_time:
+            if self._taken < self._calm_until or any(map(self._is_pending, self._run.traps.open)):
+                return None
+            self._calm_until = self._taken + 2
+        return self._depart(next(kind for kind, limit in odds if roll < limit), point)
+
+    def _depart(self, departure: str, point: Event) -> s.Trap | None:
+        traps, name = self._run.traps, exact_name(point)
+        if departure in REQUEST_FAULTS:
             return self._request_fault(departure, name, point)
-        if run.traps.holding >= _MOST_HELD:
+        if traps.holding >= _MOST_HELD:
             return None
-        self._sprung[len(run.traps.arrivals) - 1] = departure
+        self._sprung[len(traps.arrivals) - 1] = departure
         return s.hold(name)
 
     def _request_fault(self, fault: str, name: str, point: Event) -> s.Trap | None:
         # Once is what a client's retries hide; ten times is what outlasts them.
-        times = self._random.choice((1, 1, 10))
+        times = self._random.choice((1, 10))
         errors = [each[6:] for each in point.faults if each.startswith("error:")]
         if fault == "error" and errors:
             conflict = "409" in errors and self._random.random() < 0.3
@@ -147,7 +109,9 @@ class Explorer:
                 continue
             departure = self._sprung.get(placed.arrival, "late")
             self._due[placed] = self._taken + random.choice((1, 2, 2, 3, 3, 4, 6, 10))
-            self._focus = self._last_call
+            self._length = min(self._most_actions, max(self._length, self._due[placed] + 1))
+            related = self._calls_about(placed.point.resource) if random.random() < 0.7 else []
+            self._focus = random.choice(related) if related else self._last_call
             self._calls_before[placed] = self._calls
             if departure == "crash" and placed.point.node in run.world.nodes:
                 self._crash(placed.point.node)
@@ -169,15 +133,22 @@ class Explorer:
                     return True
         return self._release([p for p in self._releasable() if self._due[p] <= self._taken])
 
+    def _calls_about(self, resource: object) -> list[s.call]:
+        """The recent calls during which that key, table or lock was used."""
+        arrivals, stop, found = self._run.traps.arrivals, len(self._run.traps.arrivals), []
+        for action in self._run.outcome.actions[:-_MEMORY:-1] if resource is not None else ():
+            points = arrivals[action.start : stop]
+            if isinstance(action.step, s.call) and any(p.resource == resource for p in points):
+                found.append(action.step)
+            stop = action.start
+        return found
+
+    def _is_pending(self, placed: Placed) -> bool:
+        may_land = placed.land is not None and "late_effect" in self._faults
+        return placed.task is not None and (placed.task.process.alive or may_land)
+
     def _releasable(self) -> list[Placed]:
-        may_land = "late_effect" in self._faults
-        return [
-            placed
-            for placed in self._run.traps.open
-            if placed in self._due
-            and placed.task is not None
-            and (placed.task.process.alive or (may_land and placed.land is not None))
-        ]
+        return [p for p in self._run.traps.open if p in self._due and self._is_pending(p)]
 
     def _release(self, candidates: list[Placed]) -> bool:
         if not candidates:
@@ -196,15 +167,16 @@ class Explorer:
             return True
         run, faults, random = self._run, self._faults, self._random
         nodes = list(run.world.nodes)
-        asleep = any(
-            task.waiting is not None and task.waiting.timed
-            for node in run.world.nodes.values()
-            for task in node.unfinished()
-        )
+        asleep = self._is_a_call_asleep()
+        if asleep and self._plan.is_patient and self._calls_waited_for < self._calls:
+            self._calls_waited_for = self._calls
+            if self._pass_time(finish_calls=True):
+                return self._act()
         timed = run.clock.was_read or run.clock.next_due() is not None
         options: list[tuple[float, Callable[[], bool]]] = [
             (1, self._call),
-            (self._time_weight * timed, self._pass_time),
+            (self._plan.time_weight * timed, self._pass_time),
+            (self._long_wait_weight, self._wait_for_dormant_task),
             (0.6 * asleep, lambda: self._pass_time(finish_calls=True)),
             (
                 0.1 * bool({"crash", "disk_loss"} & faults and nodes),
@@ -223,23 +195,34 @@ class Explorer:
                 return True
         return self._release(self._releasable())
 
+    def _is_a_call_asleep(self) -> bool:
+        run = self._run
+        return run.clock.next_due() is not None and any(
+            task.waiting is not None and (task.waiting.timed or task.other_frames is not None)
+            for node in run.world.nodes.values()
+            for task in node.unfinished()
+        )
+
     def _call(self) -> bool:
         run = self._run
         names = [name for name, rule in run.definition.rules.items() if run.can_call(rule)]
         if names:
-            weights = [self._rule_weights[name] for name in names]
+            weights = [self._plan.rule_weights[name] for name in names]
             name = self._random.choices(names, weights)[0]
             # What races with a held call is most often another call about the same thing.
-            shared = self._focus if self._releasable() else {}
-            kept = {
-                k: v
-                for k, v in shared.items()
-                if isinstance(v, drawn) and self._random.random() < 0.6
-            }
+            focus, kept = self._focus if self._releasable() else None, {}
+            if focus is not None:
+                is_repeat = focus.rule in names and self._random.random() < 0.4
+                name = focus.rule if is_repeat else name
+                kept = {
+                    k: v
+                    for k, v in focus.arguments.items()
+                    if isinstance(v, drawn) and (is_repeat or self._random.random() < 0.6)
+                }
             run.call(s.call(name, **kept), fresh=True)
             step = run.outcome.actions[-1].step
             assert isinstance(step, s.call)
-            self._last_call = step.arguments
+            self._last_call = step
             self._calls += 1
         return bool(names)
 
@@ -261,6 +244,16 @@ class Explorer:
         run.advance(
             seconds, lambda: next(timers) >= 0 or (stops_for_hold and run.traps.holding > holding)
         )
+        return True
+
+    def _wait_for_dormant_task(self) -> bool:
+        run, timers = self._run, itertools.count(-200)
+        if run.traps.holding:
+            return False
+        delays = self._sites.delays[str(self._plan.dormant_task)]
+        seconds = math.ceil(max(self._random.choices(delays, k=2)))
+        run.advance(seconds, lambda: next(timers) >= 0 or run.traps.holding > 0)
+        self._long_wait_weight *= 0.8
         return True
 
     def _crash(self, node: str) -> bool:

@@ -1,5 +1,6 @@
 """The search loop: explore until a run fails, then shrink it."""
 
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from holdback.engine.executor import execute
 from holdback.engine.explorer import Explorer
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
+from holdback.engine.plan import Plan
 from holdback.engine.playback import play
 from holdback.engine.shrinker import Shrinker
 from holdback.engine.sites import Sites
@@ -57,8 +59,9 @@ class Searcher:
         return f"Found in run {self.coverage.runs:,} of seed {self.seed}"
 
     def explore(self, actions: int, like: Outcome | None = None) -> Outcome:
-        explorer = Explorer(Random(self._random.getrandbits(64)), self._sites, actions, like)
-        outcome = execute(self.definition, explorer.direct)
+        plan = Plan(self._random, self.definition, self._sites, actions, like)
+        explorer = Explorer(self._random, self._sites, plan, actions)
+        outcome = execute(self.definition, functools.partial(explorer.direct, like))
         self._sites.learn(outcome)
         return outcome
 

@@ -1,7 +1,9 @@
 """What a search learns from its runs: the kinds of point there are, and which of them race."""
 
+from collections import Counter, deque
 from dataclasses import dataclass
 
+from holdback.core.clock import SECOND
 from holdback.core.trace import Event
 from holdback.engine import naming
 from holdback.engine.outcome import Outcome
@@ -21,15 +23,25 @@ class Site:
     arrivals: int = 0
     # Another task has used the same key, table or lock, and one of the two wrote.
     contested: bool = False
+    # It writes, and what it wrote has been written by another task too.
+    overwritten: bool = False
     # Holds here with a call made meanwhile, and those in which that call only queued up behind.
     holds: int = 0
     blocking_holds: int = 0
 
     def weight(self, departure: str) -> float:
         """How likely that departure is to matter here, compared with the other sites."""
-        weight = (1.0 if self.contested else 0.3) * (1 + self.is_request * (1 + self.writes))
+        is_delay = departure in ("hold", "stall")
+        weight = (1 if self.contested or not is_delay else 0.3) * (1 + self.is_request)
+        weight *= 1.5 if self.is_request and self.writes else 1
         if departure == "hold":
+            # Just before a contested lock, a task has decided and not yet acted.
+            weight *= 6 if self.contested and ".acquire " in self.operation else 1
             return weight * max(0.1, 1 - 1.5 * self.blocking_holds / (self.holds + 1))
+        if departure == "late_effect":
+            weight *= 1 if self.overwritten else 0.2 if self.writes else 0.02
+        elif self.is_request and self.writes and not is_delay:
+            weight *= 2
         return weight if self.is_request or departure in ("crash", "stall") else 0
 
 
@@ -40,6 +52,8 @@ class Sites:
         # Whether the program draws random values, so that other seeds are worth trying.
         self.randomness = False
         self.has_requests = False
+        # How long after a run's last action some work began that it had not shown before.
+        self.delays: dict[str, deque[float]] = {}
         self._by_point: dict[tuple[str, str], Site] = {}
         self._shares: dict[str, dict[Site, float]] = {}
 
@@ -59,25 +73,47 @@ class Sites:
     def learn(self, outcome: Outcome) -> None:
         self.runs += 1
         # The picture changes fast at first, and hardly at all later.
-        if self.runs < 10 or self.runs % 5 == 0:
+        if self.runs < 10 or self.runs % (5 if self.runs < 100 else 20) == 0:
             self._shares.clear()
-            for index in outcome.contested():
-                self.of(outcome.arrivals[index], outcome.words).contested = True
+            self._learn_conflicts(outcome)
+            self._learn_delays(outcome)
+
+    def _learn_conflicts(self, outcome: Outcome) -> None:
+        points = [outcome.arrivals[index] for index in outcome.contested()]
+        writers = Counter(
+            resource for resource, _ in {(p.resource, p.lane) for p in points if p.writes}
+        )
+        for point in points:
+            site = self.of(point, outcome.words)
+            site.contested = True
+            site.overwritten |= point.writes and writers[point.resource] > 1
+
+    def _learn_delays(self, outcome: Outcome) -> None:
+        acted, later = outcome.arrivals[: outcome.end], outcome.arrivals[outcome.end :]
+        began = max((point.time for point in acted), default=0)
+        tasks = {point.task for point in acted} | {p.task for p in later if p.store == "client"}
+        for point in later:
+            if point.task not in tasks and point.time > began:
+                tasks.add(point.task)
+                self.delays.setdefault(point.task, deque(maxlen=20)).append(
+                    (point.time - began) / SECOND
+                )
 
     def chance(self, site: Site, departure: str) -> float:
         """The odds for each arrival here, such that all sites give one departure in a run."""
         if departure not in self._shares:
             self._shares[departure] = self._share_out(departure)
         share = self._shares[departure].get(site, 0.02 * bool(site.weight(departure)))
-        return share / max(0.5, site.arrivals / (self.runs + 1))
+        return share / max(0.1, site.arrivals / (self.runs + 1))
 
     def _share_out(self, departure: str) -> dict[Site, float]:
         weights = {site: site.weight(departure) for site in self.all.values()}
-        if departure == "hold":
-            # A task with few points gets nearly as much attention as one with many.
-            counts: dict[str, int] = {}
-            for site in weights:
-                counts[site.task] = counts.get(site.task, 0) + 1
-            weights = {site: weight / counts[site.task] for site, weight in weights.items()}
+        # A task with few points gets nearly as much attention as one with many. Clients' calls
+        # mostly run the same code, so they share theirs.
+        counts = Counter(site.task for site, weight in weights.items() if weight)
+        callers = {site.task for site in weights if site.operation.startswith("call ")}
+        for site in weights:
+            weights[site] /= max(1, counts[site.task])
+            weights[site] /= len(callers) ** 0.5 if site.task in callers else 1
         total = sum(weights.values()) or 1
         return {site: weight / total for site, weight in weights.items()}

@@ -4,12 +4,14 @@ import _random
 import _thread
 import asyncio
 import concurrent.futures.thread as _pool
+import heapq
 import importlib._bootstrap
+import math
 import random
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -79,15 +81,16 @@ set_running_loop = asyncio.events._set_running_loop
 class SelectorlessLoop(asyncio.BaseEventLoop):
     """asyncio's own loop, with hooks where it would wait for I/O and where it runs a callback."""
 
+    _ready: deque[Any]
+    _scheduled: list[asyncio.TimerHandle]
+    _closed: bool
+    _stopping: bool
+
     def __init__(self) -> None:
         super().__init__()
         self.sleeping: list[Any] = []
-        self._closed = False
-        self._selector = self
-        self._clock_resolution = 5e-7
-        self._ready = _Ready(self.before_callback)
 
-    def select(self, timeout: float | None) -> tuple[()]:
+    def wait(self, timeout: float | None) -> None:
         raise NotImplementedError
 
     def wake(self) -> None:
@@ -96,8 +99,23 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
     def before_callback(self, callback: Any) -> None:
         raise NotImplementedError
 
-    def _process_events(self, events: object) -> None:
-        pass
+    def _run_once(self) -> None:
+        timers, ready = self._scheduled, self._ready
+        while timers and timers[0].cancelled():
+            heapq.heappop(timers)
+        if not (ready or self._stopping):
+            timeout = timers[0].when() - self.time() if timers else math.inf
+            if timeout > 0:
+                self.wait(None if timeout == math.inf else timeout)
+        # The clock counts whole microseconds, and a float may be just short of one.
+        while timers and timers[0].when() < self.time() + 5e-7:
+            ready.append(heapq.heappop(timers))
+        for _ in range(len(ready)):
+            handle = ready.popleft()
+            if not handle._cancelled:
+                self.before_callback(handle._callback)
+                if not handle._cancelled:
+                    handle._run()
 
     def _write_to_self(self) -> None:
         self.wake()
@@ -119,16 +137,4 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
     def abandon(self) -> None:
         self._closed = True
         self._ready.clear()
-        self._scheduled.clear()  # type: ignore[attr-defined]
-
-
-class _Ready(deque[Any]):
-    def __init__(self, announce: Callable[[Any], None]) -> None:
-        super().__init__()
-        self._announce = announce
-
-    def popleft(self) -> Any:
-        handle = self[0]
-        if not handle._cancelled:
-            self._announce(handle._callback)
-        return deque.popleft(self)
+        self._scheduled.clear()

@@ -97,3 +97,11 @@ def test_an_error_in_a_task_that_nobody_awaits_fails_the_run():
 
     with pytest.raises(ZeroDivisionError):
         simulate(run)
+
+
+def test_asyncio_run_waits_for_a_thread_that_its_coroutine_gave_up_on():
+    async def impatient():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(asyncio.to_thread(time.sleep, 50), 1)
+
+    assert simulate(lambda _: -time.time() + (asyncio.run(impatient()) or time.time())) == 50

@@ -208,6 +208,10 @@ async def threads_from_a_loop(numbers):
             await loop.run_in_executor(None, variable.get),
         ]
 
+    seen += await asyncio.gather(*(asyncio.to_thread(attempt, divmod, 1, n) for n in numbers * 4))
+    (failed,) = await asyncio.gather(asyncio.to_thread(divmod, 1, 0), return_exceptions=True)
+    seen.append(type(failed))
+
     def back_on_the_loop():
         return asyncio.run_coroutine_threadsafe(asyncio.sleep(0, numbers), loop).result()
 

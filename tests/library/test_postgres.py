@@ -302,7 +302,8 @@ async def _add_with_async_pool(pool):
 )
 def test_a_lost_update_is_found_through_pools(boot, add):
     class Survives(machine(boot, add=add)):
-        pass
+        # Behind a stalled holder, enough calls would exhaust any pool.
+        faults = ("error", "lost_reply", "outage", "crash")
 
     class Counts(Survives):
         @invariant()
