@@ -6,7 +6,7 @@ from holdback.core.clock import SECOND, microseconds
 from holdback.core.steps import RequestFault, hold
 from holdback.core.task import Task
 from holdback.core.waits import unfinished
-from holdback.engine.executor import Run, returned_a_value
+from holdback.engine.run import Run, returned_a_value
 
 # Timers that are already set get this long to fire, even if nothing waits for them.
 _LINGER = 60

@@ -14,10 +14,10 @@ from dataclasses import dataclass, field
 from holdback.core import steps as s
 from holdback.core.patterns import exact_name
 from holdback.core.trace import Event
-from holdback.engine.executor import Run
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play
+from holdback.engine.run import Run
 from holdback.engine.searcher import Limits
 
 _ANY = "*: *"

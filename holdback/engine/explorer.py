@@ -13,9 +13,9 @@ from holdback.core.traps import Placed
 from holdback.core.waits import edges_from
 from holdback.engine.arguments import drawn
 from holdback.engine.ending import end
-from holdback.engine.executor import Run
 from holdback.engine.outcome import Outcome
 from holdback.engine.plan import REQUEST_FAULTS, Plan
+from holdback.engine.run import Run
 from holdback.engine.sites import Site, Sites
 
 _PAUSES = (0.1, 1, 5, 10, 30, 60, 120, 300, 600, 3600)

@@ -9,9 +9,10 @@ from holdback.core.patterns import pattern
 from holdback.engine import naming
 from holdback.engine.arguments import Unavailable
 from holdback.engine.ending import end, heal
-from holdback.engine.executor import Run, execute
+from holdback.engine.executor import execute
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
+from holdback.engine.run import Run
 from holdback.errors import StaleExample
 
 

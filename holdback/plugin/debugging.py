@@ -8,9 +8,9 @@ from greenlet import getcurrent, greenlet
 from holdback.core.frames import without_our_frames
 from holdback.core.steps import Step
 from holdback.core.watchdog import waiting_for_real
-from holdback.engine.executor import Run
 from holdback.engine.machine import Definition
 from holdback.engine.playback import play
+from holdback.engine.run import Run
 from holdback.engine.session import session
 
 

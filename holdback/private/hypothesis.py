@@ -81,6 +81,10 @@ def add_to_bundle(machine: RuleBasedStateMachine, bundle: str, value: Any) -> An
     return machine.bundles[bundle][-1]
 
 
+def draw_bundles_from(machine: RuleBasedStateMachine, data: Any) -> None:
+    data.hypothesis_runner = machine
+
+
 def bundle_value(machine: RuleBasedStateMachine, reference: Any) -> Any:
     return machine.names_to_values[reference.name]
 

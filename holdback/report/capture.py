@@ -8,7 +8,7 @@ from typing import NotRequired, TypedDict
 
 from holdback.adapter import Table
 from holdback.core.trace import Event
-from holdback.engine.executor import Run
+from holdback.engine.run import Run
 
 _LONGEST_VALUE = 200
 _MOST_ROWS, _MOST_TASKS, _MOST_CHOICES = 1000, 200, 8

@@ -1,0 +1,267 @@
+"""A run in progress: the actions that a search, a shrink or a replay can take in it."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from holdback.adapters.files import Disks
+from holdback.core import steps as s
+from holdback.core.clock import SECOND, microseconds
+from holdback.core.scheduler import Scheduler
+from holdback.core.task import wake_all
+from holdback.core.trace import Event
+from holdback.core.traps import Placed
+from holdback.core.waits import Edge, deadlock, find_cycle
+from holdback.engine.arguments import NEW, Arguments, Unavailable, draws, readable
+from holdback.engine.backend import Backend
+from holdback.engine.machine import Definition, Machine, missing_init, suggest
+from holdback.engine.outcome import Action, Outcome
+from holdback.engine.world import Node, World
+from holdback.errors import UsageError
+from holdback.private import hypothesis
+
+
+class Over(Exception):
+    """The run has failed; the scheduler has the error."""
+
+
+class Run:
+    def __init__(self, definition: Definition, backend: Backend, detailed: bool) -> None:
+        machine = definition.machine
+        self.definition = definition
+        self.backend = backend
+        self.scheduler = Scheduler(machine.max_steps, machine.max_tasks, detailed)
+        self.traps = self.scheduler.traps
+        self.clock = self.scheduler.clock
+        self.world = self.scheduler.state(World)
+        self.outcome = Outcome(self.scheduler.trace)
+        self.uninitialized = dict(definition.initializers)
+        self.machine: Machine
+        self.arguments: Arguments
+        self._booted = False
+        # How each promise stood when it was last checked, for the page.
+        self.checks: dict[str, str] = {}
+
+    def build(self) -> None:
+        machine = self.machine = self.definition.machine()
+        if "world" not in vars(machine):
+            raise missing_init(type(machine))
+        hypothesis.draw_bundles_from(machine, self.backend.data)
+        arguments = self.arguments = Arguments(machine, self.backend)
+        self.outcome.words = arguments.words
+
+        def count_read() -> None:
+            arguments.bundle_reads += 1
+
+        machine._on_bundle_read = count_read
+        self.scheduler.phase = "rule"
+        if self.definition.invariants:
+            detailed = self.scheduler.detailed
+            self.scheduler.invariants = (
+                self._note_invariants if detailed else self._check_invariants
+            )
+
+    def applies(self, invariant: Any) -> bool:
+        if self.uninitialized and not invariant.check_during_init:
+            return False
+        return all(condition(self.machine) for condition in invariant.preconditions)
+
+    def _note_invariants(self) -> None:
+        """Goes on past the first that fails, so that the page can show them all."""
+        failures = []
+        for invariant in self.definition.invariants:
+            name = invariant.function.__name__
+            self.checks[name] = "holds"
+            try:
+                self._check_invariants([invariant])
+            except BaseException as error:
+                self.checks[name] = "broken"
+                failures.append((name, error))
+        if failures:
+            self.outcome.check, first = failures[0]
+            raise first
+
+    def _check_invariants(self, only: list[Any] | None = None) -> None:
+        machine = self.machine
+        for invariant in only or self.definition.invariants:
+            try:
+                if (invariant.preconditions or self.uninitialized) and not self.applies(invariant):
+                    self.checks[invariant.function.__name__] = "does not apply"
+                    continue
+                result = invariant.function(machine)
+            except BaseException:
+                self.outcome.check = invariant.function.__name__
+                raise
+            if result is not None:
+                raise returned_a_value(invariant.function, result)
+
+    def boot(self) -> None:
+        if not self._booted:
+            self._booted = True
+            self.settle()
+
+    def settle(self) -> None:
+        scheduler = self.scheduler
+        if not scheduler.ready:
+            scheduler.check()
+        scheduler.settle()
+        waiting = -1
+        while scheduler.pollers and len(scheduler.pollers) != waiting and scheduler.error is None:
+            waiting = len(scheduler.pollers)
+            wake_all(scheduler.pollers)
+            scheduler.settle()
+        if scheduler.error is not None:
+            raise Over
+        # While something is held or a timer is set, a task outside the cycle may yet break it.
+        if scheduler.new_waits and not self.traps.holding and self.clock.next_due() is None:
+            if cycle := self.cycle():
+                raise self.deadlock(cycle)
+
+    def cycle(self) -> list[Edge] | None:
+        waits = self.scheduler.new_waits
+        waits[:] = [task for task in dict.fromkeys(waits) if task.waiting is not None]
+        return find_cycle(waits)
+
+    def deadlock(self, cycle: list[Edge]) -> Exception:
+        self.outcome.cycle = [(a.label, what, b.label, why) for a, what, b, why in cycle]
+        return deadlock(cycle)
+
+    def announce(self, what: str, node: str = "") -> Event:
+        event = Event("action", node, "", 0, what)
+        self.scheduler.record(event)
+        return event
+
+    @contextlib.contextmanager
+    def _action(self, step: s.Step, released: Placed | None = None) -> Iterator[Action]:
+        action = Action(step, self.outcome.end, released)
+        self.outcome.actions.append(action)
+        try:
+            yield action
+            self.settle()
+        finally:
+            self.outcome.end = len(self.traps.arrivals)
+
+    def can_call(self, rule: Any) -> bool:
+        bundles = self.machine.bundles
+        return all(bundles.get(bundle.name) for bundle in rule.bundles) and all(
+            condition(self.machine) for condition in rule.preconditions
+        )
+
+    def call(self, step: s.call, fresh: bool = False) -> None:
+        """Runs a rule. With ``fresh``, arguments that the step leaves out are drawn."""
+        rule = self.definition.rules.get(step.rule) or self.definition.initializers[step.rule]
+        values, written = {}, {}
+        for name, strategy in rule.arguments_strategies.items():
+            given = step.arguments.get(name, NEW) if fresh else step.arguments[name]
+            values[name], written[name] = self.arguments.resolve(name, strategy, given)
+        written = {name: written[name] for name in rule.arguments}
+        tag = len(self.outcome.actions) if step.tag is None else step.tag
+        with self._action(step.but(written, tag)):
+            event = self.announce(step.rule)
+            self.world.rule = step.rule
+            try:
+                result = rule.function(self.machine, **values)
+            finally:
+                self.world.rule = ""
+                if self.scheduler.detailed:
+                    event.detail = {"arguments": {k: _shown(v) for k, v in written.items()}}
+            if rule.targets:
+                self.arguments.add(rule.targets, result, tag)
+            elif result is not None:
+                raise returned_a_value(rule.function, result)
+            self.uninitialized.pop(step.rule, None)
+            self.scheduler.check()
+
+    def release(self, placed: Placed) -> None:
+        point = placed.point
+        alive = placed.task is not None and placed.task.process.alive
+        if point is None or not (alive or placed.land):
+            self.traps.release(placed)
+            return
+        with self._action(s.release(placed.step.target), placed):
+            if not alive and isinstance(placed.step, s.hold):
+                self.outcome.faults["late_effect"] += 1
+            self.announce("release", point.node).result = point.what
+            self.traps.release(placed)
+
+    def advance(self, seconds: float, enough: Callable[[], bool] = bool) -> None:
+        """``enough`` is asked after each timer, and may cut the step short."""
+        clock, traps = self.clock, self.traps
+        began, holding = clock.elapsed, traps.holding
+        until = began + microseconds(seconds)
+        stalled = False
+        with self._action(s.advance(seconds)) as action:
+            event = self.announce("advance")
+            event.result = f"{seconds:g} s"
+            try:
+                while (due := clock.next_due()) is not None and due <= until:
+                    stalled |= traps.holding > 0
+                    clock.move_to(due)
+                    self.settle()
+                    must_stop = traps.holding > holding and "stall" not in self.definition.faults
+                    if must_stop or (enough() and clock.next_due() != clock.elapsed):
+                        whole, fraction = divmod(clock.elapsed - began, SECOND)
+                        action.step = s.advance(
+                            round(whole + fraction / SECOND, 6) if fraction else whole
+                        )
+                        event.result = f"{action.step.seconds:g} s"
+                        return
+                stalled |= traps.holding > 0 and until > clock.elapsed
+                clock.move_to(until)
+            finally:
+                self.outcome.faults["stall"] += stalled
+
+    def node(self, name: str) -> Node[Any]:
+        if name not in self.world.nodes:
+            raise Unavailable(f"there is no node {name!r}. {suggest(str(name), self.world.nodes)}")
+        return self.world.nodes[name]
+
+    def disturb(self, step: s.Step) -> None:
+        """Carries out a step that acts on nodes, storage or randomness."""
+        scheduler, faults = self.scheduler, self.outcome.faults
+        if isinstance(step, s.reseed):
+            scheduler.seed = step.seed
+            self.outcome.actions.append(Action(step, self.outcome.end))
+            return
+        self.boot()
+        name = getattr(step, "node", None)
+        node = None if name is None else self.node(name)
+        with self._action(step):
+            event = self.announce(type(step).__name__, name or "")
+            match step:
+                case s.crash() | s.restart() if node is not None:
+                    faults["crash"] += node.up
+                    event.result = "killed" if node.up else ""
+                    node.kill()
+                    if isinstance(step, s.restart):
+                        if step.disk_loss:
+                            faults["disk_loss"] += 1
+                            event.result = f"{event.result} with an empty disk".strip()
+                            scheduler.state(Disks).erase(node.name)
+                        node.start()
+                case s.outage():
+                    faults["outage"] += 1
+                    scheduler.outages.add(step.node)
+                case s.heal():
+                    scheduler.outages.clear()
+                case s.skew():
+                    faults["clock_skew"] += 1
+                    event.result = f"{step.seconds:+g} s"
+                    self.clock.skews[step.node] = round(step.seconds * SECOND)
+
+
+def _shown(argument: Any) -> str:
+    if isinstance(argument, draws):
+        return f"draws({', '.join(map(_shown, argument.values))})"
+    return getattr(argument, "text", None) or s.quote(readable(argument))
+
+
+def returned_a_value(function: Any, result: object) -> UsageError:
+    kind = "a coroutine" if inspect.iscoroutine(result) else repr(result)
+    return UsageError(
+        f"{function.__qualname__} returned {kind}, which nothing would look at. A check must "
+        "assert; a rule may return a value only with target=some_bundle."
+    )
