@@ -18,7 +18,9 @@ from tests.benchmarks.measuring import print_table
 from tests.field.cases import CASES
 from tests.searches import fresh_processes
 
-MOST_RUNS, SEEDS, BASELINE_SEEDS = 1000, 10, 5
+MOST_RUNS, SEEDS = 1000, 10
+# Its runs are slow and it misses often. A miss counts as this many runs, which favours it.
+BASELINE_RUNS, BASELINE_SEEDS = 300, 3
 
 
 class Bug(NamedTuple):
@@ -61,13 +63,13 @@ def hunt(machine, seed):
 
 def measure(bug):
     machine = bug.load()
-    plain = [baseline.runs_to_find(machine, MOST_RUNS, seed) for seed in range(BASELINE_SEEDS)]
+    plain = [baseline.runs_to_find(machine, BASELINE_RUNS, seed) for seed in range(BASELINE_SEEDS)]
     ours = [hunt(machine, seed) for seed in range(SEEDS)]
     return [(*each[:3], each[3] and len(each[3])) for each in ours], plain
 
 
-def _runs(count):
-    return f"over {MOST_RUNS:,}" if count == math.inf else f"{count:g}"
+def _runs(count, most=MOST_RUNS):
+    return f"over {most:,}" if count == math.inf else f"{count:g}"
 
 
 def corpus():
@@ -77,10 +79,14 @@ def corpus():
         runs, finding, shrinking, steps = zip(*measured[0], strict=True)
         plain = statistics.median(each or math.inf for each in measured[1])
         if plain > 20:
-            ratios.append(statistics.median(runs) / min(plain, MOST_RUNS))
+            ratios.append(statistics.median(runs) / min(plain, BASELINE_RUNS))
         return [
             *(bug, *(sum(each <= most for each in runs) for most in (100, MOST_RUNS))),
-            *(_runs(statistics.median(runs)), _runs(plain), f"{statistics.median(finding):.2f}"),
+            *(
+                _runs(statistics.median(runs)),
+                _runs(plain, BASELINE_RUNS),
+                f"{statistics.median(finding):.2f}",
+            ),
             f"{statistics.median([each for each in shrinking if each is not None] or [0]):.2f}",
             f"{statistics.median([each for each in steps if each is not None] or [0]):g}",
         ]
