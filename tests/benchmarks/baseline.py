@@ -71,6 +71,8 @@ def runs_to_find(machine, most_runs, seed):
         phases=[hypothesis.Phase.generate],
         derandomize=False,
         database=None,
+        deadline=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
     )
     with session(machine):
         for number, strategy in enumerate(step_strategies(definition)):
