@@ -78,32 +78,35 @@ class Backend:
         self._requests = 0
 
     def create_bucket(self, name: str) -> None:
-        # A new bucket enters itself in moto's global list of owners.
-        owners, s3_backends.bucket_accounts = s3_backends.bucket_accounts, self._owners
-        try:
+        with self._unlisted():
             self.buckets[name] = FakeBucket(name, _ACCOUNT, _REGION)  # type: ignore[abstract]
-        finally:
-            s3_backends.bucket_accounts = owners
-        _untrack(self.buckets[name])
 
     @contextlib.contextmanager
-    def _as_only_account(self) -> Iterator[None]:
-        """moto finds buckets, models and random ids through globals; lend it ours."""
-        account: Any = AccountSpecificBackend("s3", _ACCOUNT, S3Backend, False, ["aws"])
-        account["aws"] = self._backend
+    def _unlisted(self) -> Iterator[None]:
+        """Keeps what is made meanwhile out of moto's global lists of models and of owners."""
         tracked = [(cls.instances_tracked, len(cls.instances_tracked)) for cls in _models()]
-        owners, random_state = s3_backends.bucket_accounts, mock_random.getstate()
-        s3_backends[_ACCOUNT], s3_backends.bucket_accounts = account, self._owners
-        self._requests += 1
-        mock_random.seed(self._requests)
+        owners, s3_backends.bucket_accounts = s3_backends.bucket_accounts, self._owners
         try:
             yield
         finally:
-            del s3_backends[_ACCOUNT]
             s3_backends.bucket_accounts = owners
-            mock_random.setstate(random_state)
             for instances, count in tracked:
                 del instances[count:]
+
+    @contextlib.contextmanager
+    def _as_only_account(self) -> Iterator[None]:
+        """moto finds buckets and random ids through globals; lend it ours."""
+        account: Any = AccountSpecificBackend("s3", _ACCOUNT, S3Backend, False, ["aws"])
+        account["aws"] = self._backend
+        s3_backends[_ACCOUNT], random_state = account, mock_random.getstate()
+        self._requests += 1
+        mock_random.seed(self._requests)
+        try:
+            with self._unlisted():
+                yield
+        finally:
+            del s3_backends[_ACCOUNT]
+            mock_random.setstate(random_state)
 
     def serve(
         self, method: str, path: str, query: str, headers: dict[str, str], body: bytes

@@ -16,6 +16,7 @@ import greenlet
 import pytest
 from botocore.client import BaseClient
 from moto import mock_aws
+from moto.core.model_instances import model_data
 
 from holdback import call, hold, search
 from tests.helpers import COUNTER, counter, machine, put, pytest_in, python, simulate
@@ -27,6 +28,7 @@ def what_is_there():
     return (
         sorted(os.listdir("/dev/fd")),
         threading.enumerate(),
+        [len(model.instances_tracked) for model in model_data["s3"].values()],
         sum(bool(each) for each in gc.get_objects() if type(each) is greenlet.greenlet),
         [dict(vars(cls)) for cls in (*patched, BaseClient)],
         (time.sleep.__self__, os.stat.__self__, threading.current_thread.__code__),
