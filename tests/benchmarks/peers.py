@@ -4,12 +4,14 @@ import contextlib
 import functools
 import json
 import os
+import shutil
 import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import boto3
 from moto import mock_aws
@@ -194,12 +196,19 @@ def can_run(tool, case):
     return tool != "frontrun" or "thread" in case
 
 
+def recent_python():
+    check = ["-c", "import sys; sys.exit(not (3, 12) <= sys.version_info < (3, 14))"]
+    pyenv = sorted(Path.home().glob(".pyenv/versions/3.*/bin/python3"), reverse=True)
+    for python in [os.environ.get("PEERS_PYTHON"), sys.executable, "python3.13", *pyenv]:
+        if python and shutil.which(python):
+            if not subprocess.run([python, *check], capture_output=True, check=False).returncode:
+                return python
+    sys.exit("The peers need Python 3.12 or 3.13. Set PEERS_PYTHON to one.")
+
+
 def install():
-    """The peers need Python 3.12 or later."""
     if not (ENVIRONMENT / "bin/frontrun").exists():
-        subprocess.run(
-            [os.environ.get("PEERS_PYTHON", sys.executable), "-m", "venv", ENVIRONMENT], check=True
-        )
+        subprocess.run([recent_python(), "-m", "venv", "--clear", ENVIRONMENT], check=True)
         pip = [ENVIRONMENT / "bin/pip", "install", "--quiet", "--editable", f"{ROOT}[postgres]"]
         subprocess.run([*pip, *RELEASES], check=True)
 
