@@ -9,6 +9,7 @@ from hypothesis import Phase, settings
 from holdback import options
 from holdback.core.steps import Step
 from holdback.engine.database import Stored, encode
+from holdback.engine.exhaustive import MOST_ORDERS
 from holdback.engine.machine import Definition, Machine
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play, stale_example
@@ -22,7 +23,6 @@ from holdback.testing import new_seed, run_example, run_exhaustively, shrunk
 # Real seconds between two looks at what other workers have stored.
 _LOOK_EVERY = 1
 _MOST_WORKERS = 1000
-_MOST_ORDERS = 100_000
 
 
 class MachineTest:
@@ -82,7 +82,8 @@ class MachineTest:
                 self._replayed.add(entry)
                 outcome = play(self._definition, steps)
                 raise_if_misused(outcome)
-                if outcome.error and outcome.faults.keys() <= self._definition.allowed_faults:
+                is_allowed = outcome.faults.keys() <= self._definition.allowed_faults
+                if outcome.error is not None and is_allowed:
                     return outcome, steps
                 stored.delete(entry)
         return None
@@ -124,7 +125,7 @@ class MachineTest:
         asked = self._asked
         if not examples:
             raise SkipTest("--holdback-exhaust needs an @example that is expected to pass")
-        limits = Limits(asked.runs or (None if asked.seconds else _MOST_ORDERS), asked.seconds)
+        limits = Limits(asked.runs or (None if asked.seconds else MOST_ORDERS), asked.seconds)
         for number, steps in enumerate(examples, 1):
             done, verdict = run_exhaustively(
                 self._definition, steps, departures, limits, asked.progress

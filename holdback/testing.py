@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from holdback.core.steps import Step
 from holdback.engine.coverage import Coverage
-from holdback.engine.exhaustive import Exhaustive
+from holdback.engine.exhaustive import MOST_ORDERS, Exhaustive
 from holdback.engine.machine import Definition, Example, Machine, checked_steps
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play, stale_example
@@ -96,7 +96,7 @@ def exhaust(
     machine: type[Machine],
     steps: Iterable[Step],
     departures: int = 1,
-    runs: int = 100_000,
+    runs: int = MOST_ORDERS,
     seconds: float | None = None,
 ) -> ExhaustResult:
     """Runs the steps' calls under every placement of up to that many holds and faults."""

@@ -20,6 +20,8 @@ from holdback.engine.playback import play
 from holdback.engine.run import Run
 from holdback.engine.searcher import Limits
 
+# The budget, unless one is given.
+MOST_ORDERS = 100_000
 _ANY = "*: *"
 _OUTLASTS_RETRIES = 10
 

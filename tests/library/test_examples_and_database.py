@@ -152,3 +152,20 @@ def test_the_printed_example_pastes_and_the_database_survives_an_edit(tmp_path):
     pasted = re.search(r"^from hypothesis import example$.*?^\]\)\n", first, re.M | re.S)[0]
     source.write_text(COUNTER.replace("class Counter", pasted + "class Counter"))
     assert "This is @example 1 of Counter" in pytest_in(tmp_path, CI="true").stdout
+
+
+def test_a_stored_failure_is_kept_even_if_its_exception_is_falsy():
+    class NoProblems(Exception):
+        def __len__(self):
+            return 0
+
+    class Raises(counter()):
+        def teardown(self):
+            raise NoProblems
+
+    database, entry = InMemoryExampleDatabase(), encode([call("increment")])
+    settings(database=database, derandomize=False, phases=[Phase.reuse])(Raises)
+    database.save(key_of(Raises), entry)
+    with pytest.raises(NoProblems):
+        Raises.TestCase().runTest()
+    assert list(database.fetch(key_of(Raises))) == [entry]
