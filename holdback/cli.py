@@ -56,7 +56,7 @@ def show_trace(path: Path) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="holdback", description="Deterministic simulation tests.")
     commands = parser.add_subparsers(dest="command", required=True)
-    copy = commands.add_parser("demo", help="copy the reference suite, and find its alarm race")
+    copy = commands.add_parser("demo", help="copy the reference suite, and find a race in it")
     copy.add_argument(
         "folder", metavar="DIR", nargs="?", type=Path, help="default: a temporary one"
     )

@@ -35,7 +35,7 @@ class Pattern:
         if not (who and separator and what):
             raise UsageError(
                 f"{text!r} does not name a step. Give the node, a colon and the operation, "
-                'as in "n1: DELETE wake/*" or "n1/cleanup: DELETE wake/*".'
+                'as in "n1: PUT jobs/*" or "n1/worker: PUT jobs/*".'
             )
         node, _, task = who.partition("/")
         self._node, self._task, self._what = _Glob(node), _Glob(task or "*"), _Glob(what)

@@ -81,7 +81,7 @@ class Targeted(Step):
 
     def __post_init__(self) -> None:
         if not isinstance(self.target, str):
-            raise UsageError(f'{self!r} must name its target, as in "n1: DELETE wake/*".')
+            raise UsageError(f'{self!r} must name its target, as in "n1: PUT jobs/*".')
         pattern(self.target)
         if not isinstance(self.nth, int) or self.nth < 1:
             raise UsageError(f"{self!r}: nth counts matches from 1.")

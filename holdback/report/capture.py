@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NotRequired, TypedDict
 
 from holdback.adapter import Table
+from holdback.core.patterns import exact_name
 from holdback.core.trace import Event
 from holdback.engine.run import Run
 
@@ -91,8 +92,8 @@ class Capture:
         if run.checks != self._checks:
             moment["checks"] = self._checks = dict(run.checks)
         last = trace[-1]
-        only_read = last.kind == "point" and last.faults and not last.writes
-        if is_final or not (only_read and "late_effect" in last.faults):
+        only_read = "late_effect" in last.faults and not last.writes
+        if is_final or not only_read:
             self._stores = {}
             for state in list(run.scheduler.states.values()):
                 self._stores |= getattr(state, "snapshot", dict)()
@@ -126,7 +127,7 @@ def _waiting(run: Run) -> list[list[object]]:
 def _others(run: Run) -> list[str]:
     ready = (f"{task.label} (ready)" for task in run.scheduler.ready if task.process.alive)
     held = (
-        f"{placed.point.node}/{placed.point.task}: {placed.point.what} (held)"
+        f"{exact_name(placed.point)} (held)"
         for placed in run.traps.open
         if placed.point and placed.task and (placed.task.process.alive or placed.land)
     )

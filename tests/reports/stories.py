@@ -1,6 +1,5 @@
 """Three failures whose reports and pages are pinned: a race, a crash and a deadlock."""
 
-import json
 import re
 from pathlib import Path
 from urllib.parse import unquote
@@ -38,7 +37,3 @@ def report_and_page(machine, steps):
         r"(?s)\n(.*)\nStep through it: file://(.*)", raised.value.__notes__[-1]
     ).groups()
     return report, Path(unquote(page))
-
-
-def trace_beside(page):
-    return json.loads(page.with_suffix(".json").read_text())
