@@ -86,6 +86,13 @@ def _at_exit(task: Task, real: Any, function: Any, /, *args: Any, **kwargs: Any)
     return function if caller() and not is_importing(task) else real(function, *args, **kwargs)
 
 
+@register("ssl")
+def _tls_patches() -> list[Patch]:
+    """A socket that was connected before the run would write from C, past the guards below."""
+    tls = sys.modules["ssl"].SSLSocket
+    return [refuse(tls, verb, f"uses a socket ({verb})") for verb in ("send", "write", "read")]
+
+
 @register("socket")
 def _patches() -> list[Patch]:
     verbs = "connect connect_ex bind sendto sendmsg send sendall recv recv_into recvfrom".split()
@@ -108,9 +115,22 @@ def _patches() -> list[Patch]:
 _USE_BOTO3, _USE_PSYCOPG = "Use boto3, which is.", "Use psycopg 3, which is."
 _USE_SQLITE3 = "Use the sqlite3 module, which is."
 # Drivers that do their I/O in native code or on a loop of their own, by their way in.
+# "*" is every public method, for a connection that was opened before the run.
 NATIVE_DRIVERS = (
     ("psycopg2", "connect", _USE_PSYCOPG),
+    ("psycopg2.extensions", "connection.*", _USE_PSYCOPG),
+    ("psycopg2.extensions", "cursor.*", _USE_PSYCOPG),
     ("asyncpg", "connect", _USE_PSYCOPG),
+    ("asyncpg", "Connection.*", _USE_PSYCOPG),
+    ("adbc_driver_manager", "AdbcStatement.*", _USE_PSYCOPG),
+    ("apsw", "Connection.*", _USE_SQLITE3),
+    ("apsw", "Cursor.*", _USE_SQLITE3),
+    ("pysqlite3", "Connection.*", _USE_SQLITE3),
+    ("pysqlite3", "Cursor.*", _USE_SQLITE3),
+    ("duckdb", "DuckDBPyConnection.*", _FAKE_IT),
+    ("MySQLdb._mysql", "connection.*", _FAKE_IT),
+    ("pyodbc", "Connection.*", _FAKE_IT),
+    ("pyodbc", "Cursor.*", _FAKE_IT),
     ("adbc_driver_manager", "AdbcDatabase.__init__", _USE_PSYCOPG),
     ("apsw", "Connection.__init__", _USE_SQLITE3),
     ("pysqlite3", "connect", _USE_SQLITE3),
@@ -135,9 +155,12 @@ def _refuse_driver(module: str, entry: str, remedy: str) -> list[Patch]:
     *classes, name = entry.split(".")
     for cls in classes:
         owner = getattr(owner, cls, None)
-    if owner is None or not hasattr(owner, name):
+    if owner is None:
         return []
-    return [refuse(owner, name, f"uses {module}.{entry.partition('.__')[0]}", remedy)]
+    public = (each for each, value in vars(owner).items() if each[0] != "_" and callable(value))
+    names = list(public) if name == "*" else [name] * hasattr(owner, name)
+    what = f"uses {module}.{'.'.join(classes) or name}"
+    return [refuse(owner, each, what, remedy) for each in names]
 
 
 for _driver in NATIVE_DRIVERS:

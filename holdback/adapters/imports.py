@@ -1,5 +1,6 @@
 """Imports made by tasks, and C methods that were bound before the simulation began."""
 
+import sqlite3
 import sys
 from datetime import datetime
 from queue import SimpleQueue
@@ -49,7 +50,7 @@ def _patches() -> list[Patch]:
     return [intercept(*stdlib.IMPORT, _import)]
 
 
-_PATCHED_TYPES = (stdlib.Lock, stdlib.RLock, SimpleQueue)
+_PATCHED_TYPES = (stdlib.Lock, stdlib.RLock, SimpleQueue, sqlite3.Connection, sqlite3.Cursor)
 
 
 def _needs_rebinding(method: Any) -> bool:

@@ -9,13 +9,14 @@ import weakref
 from collections.abc import Callable, Iterator
 from sqlite3 import Connection, Cursor
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from holdback.adapter import (
     Patch,
     Scheduler,
     Table,
     Task,
+    acting_as,
     current_scheduler,
     current_task,
     injected,
@@ -24,13 +25,13 @@ from holdback.adapter import (
     simulate,
     wake_all,
 )
-from holdback.adapters import files, sqlite_functions
-from holdback.adapters.guards import escape, refuse_outside_tasks
+from holdback.adapters import files, sqlite_existing, sqlite_functions
+from holdback.adapters.guards import refuse_outside_tasks
 from holdback.adapters.sqlite_functions import Unsimulated
 from holdback.adapters.threads import OWN_THREAD
 
 _execute, _commit, _rollback = Cursor.execute, Connection.commit, Connection.rollback
-_close = Connection.close
+_close, _backup = Connection.close, Connection.backup
 _READS = ("SELECT", "PRAGMA", "EXPLAIN", "VALUES", "WITH")
 _ENDINGS = ("COMMIT", "END", "RELEASE")
 # SQLite's own longest pause between two tries for a lock.
@@ -58,7 +59,15 @@ class _Tracked:
         self.thread: tuple[Task | None] | None = None
         self.user: Task | None = None
         self.cursors: weakref.WeakSet[Cursor] = weakref.WeakSet()
-        self.adopted = False
+        self.adopted = self.made_by_task = False
+        # Its files from before the run, by their numbers on this connection.
+        self.existing: dict[int, str] = {}
+        # For a database in memory from before the run: what to put back afterwards.
+        self.original: Connection | None = None
+
+    def keep_original(self, connection: Connection) -> None:
+        self.original = Unsimulated(":memory:")
+        _backup(connection, self.original)
 
     def release(self) -> None:
         connection = self.get()
@@ -68,8 +77,13 @@ class _Tracked:
             # A half-read cursor would keep its read lock past the close.
             for cursor in list(self.cursors):
                 Cursor.close(cursor)
-            if self.adopted:
+            if self.adopted or self.original:
                 _rollback(connection)
+            if self.original is not None:
+                _backup(self.original, connection)
+                _close(self.original)
+                self.original = None
+            if self.adopted:
                 _query(connection, f"PRAGMA busy_timeout = {round(self.timeout * 1000)}")
             else:
                 _close(connection)
@@ -80,24 +94,46 @@ class _Databases:
         self.connections: dict[int, _Tracked] = {}
         self.waiters: list[Task] = []
         self.paths: dict[str, str] = {}
+        self.blobs: weakref.WeakSet[sqlite3.Blob] = weakref.WeakSet()
+        # The URIs of databases in memory that several connections share.
+        self.shared: set[str] = set()
+        self.keepers: list[Connection] = []
         self._seen: dict[str, dict[str, Table]] = {}
+
+    def is_existing(self, path: str) -> bool:
+        """Whether the file is somebody's data from before the run."""
+        path = os.path.realpath(path)
+        outside = path not in self.paths and files.relative(path) is None
+        return outside and os.path.isfile(path) and os.path.getsize(path) > 0
+
+    def find_existing(self, tracked: _Tracked, connection: Connection) -> None:
+        with acting_as(None):
+            paths = sqlite_existing.attached(connection)
+            tracked.existing = {n: path for n, path in paths.items() if self.is_existing(path)}
+        for number, path in paths.items():
+            if path and number not in tracked.existing:
+                self.paths.setdefault(path, files.relative(path) or os.path.basename(path))
 
     def add(self, connection: Connection, path: str, timeout: float) -> _Tracked:
         tracked = self.connections[id(connection)] = _Tracked(connection, path, timeout)
-        if path:
-            self.paths[path] = tracked.name
         sqlite_functions.override(connection)
         return tracked
 
-    def of(self, connection: Connection) -> _Tracked:
+    def of(self, task: Task, connection: Connection) -> _Tracked:
         tracked = self.connections.get(id(connection))
         if tracked is None or tracked.get() is not connection:
             # Opened before the simulation, at import time for example.
-            path = _query(connection, "PRAGMA database_list")[0][2]
+            path = sqlite_existing.attached(connection)[0]
+            if connection.in_transaction:
+                sqlite_existing.refuse(task, "uses a transaction that is open on", path)
             timeout = _query(connection, "PRAGMA busy_timeout")[0][0] / 1000
             _query(connection, "PRAGMA busy_timeout = 0")
             tracked = self.add(connection, path, timeout)
             tracked.adopted = True
+            if not path:
+                tracked.keep_original(connection)
+        if not tracked.made_by_task:  # the machine's own code may have attached anything
+            self.find_existing(tracked, connection)
         return tracked
 
     def snapshot(self) -> dict[str, Table]:
@@ -108,7 +144,8 @@ class _Databases:
         return {name: table for tables in self._seen.values() for name, table in tables.items()}
 
     def close(self) -> None:
-        for tracked in self.connections.values():
+        # What is put back goes last, when no other connection has it locked.
+        for tracked in sorted(self.connections.values(), key=lambda each: bool(each.original)):
             tracked.release()
 
 
@@ -142,21 +179,35 @@ def _init(real: Any, connection: Connection, *args: Any, **kwargs: Any) -> None:
     options = dict(zip(_PARAMETERS + _MORE_PARAMETERS, args, strict=False)) | kwargs
     database = options.pop("database")
     path = os.fsdecode(database)
+    asked: dict[str, list[str]] = {}
     if path.startswith("file:"):
-        path = "" if "mode=memory" in path else unquote(urlsplit(path).path)
-    path = "" if path == ":memory:" else path
-    if task is not None:
-        if not task.process.alive:
-            task.die()
-        if not re.search("mode=ro|immutable=1", os.fsdecode(database)):
-            _refuse_existing(task, path)
-    elif path and files.relative(path) is None and os.path.exists(path):
+        uri = urlsplit(path)
+        path, asked = unquote(uri.path), parse_qs(uri.query)
+    name, path = path, "" if path == ":memory:" or asked.get("mode") == ["memory"] else path
+    only_reads = asked.get("mode") == ["ro"] or asked.get("immutable") == ["1"]
+    state = scheduler.state(_Databases)
+    if task is not None and not task.process.alive:
+        task.die()
+    with acting_as(None):
+        path = path and os.path.realpath(path)
+        is_existing = state.is_existing(path)
+    if is_existing and task is None:
         real(connection, *args, **kwargs)
         return
+    if is_existing and task is not None and not only_reads:
+        sqlite_existing.refuse(task, "opens", path)
     real(connection, database, **options | {"timeout": 0, "check_same_thread": False})
-    state = scheduler.state(_Databases)
     tracked = state.add(connection, path, options.get("timeout", 5.0))
+    if path and not is_existing:
+        state.paths[path] = tracked.name
+    elif not path and asked.get("cache") == ["shared"] and name not in state.shared:
+        # A connection from before the run may be keeping it alive.
+        state.shared.add(name)
+        keeper = Unsimulated(database, uri=True)
+        state.add(keeper, "", 0).keep_original(keeper)
+        state.keepers.append(keeper)
     if task is not None:
+        tracked.made_by_task = True
         if options.get("check_same_thread", True):
             tracked.thread = (_thread_of(task),)
 
@@ -167,15 +218,6 @@ def _init(real: Any, connection: Connection, *args: Any, **kwargs: Any) -> None:
         task.process.on_death.append(on_death)
 
 
-def _refuse_existing(task: Task, path: str) -> None:
-    """A database from before the run is somebody's data, and no two runs would start the same."""
-    known = task.scheduler.state(_Databases).paths
-    outside = path and path not in known and files.relative(path) is None
-    if outside and os.path.isfile(path) and os.path.getsize(path):
-        remedy = "Keep databases under node.disk or world.disk, which are new in each run."
-        escape(task, f"opens the existing database {path}", remedy)
-
-
 def _thread_of(task: Task) -> Task | None:
     # Boots and calls stand for the process's main thread, however many of them overlap.
     return task if task.data.get(OWN_THREAD) else None
@@ -184,7 +226,7 @@ def _thread_of(task: Task) -> Task | None:
 @functools.lru_cache(maxsize=2048)
 def _describe(sql: str) -> tuple[str, str, bool]:
     text = " ".join(sql.split()).rstrip(";")
-    word = re.match(r"(?:\s+|--[^\n]*|/\*.*?\*/)*(\w*)", sql, re.DOTALL)
+    word = re.match(r"(?:[\s;]+|--[^\n]*|/\*.*?\*/)*(\w*)", sql, re.DOTALL)
     verb = word[1].upper() if word else ""
     changes = verb == "WITH" and re.search(r"\b(INSERT|UPDATE|DELETE)\b", sql, re.IGNORECASE)
     return text or "(empty)", verb, verb not in _READS or bool(changes)
@@ -211,7 +253,12 @@ def _would_wait(connection: Connection, sql: str, error: sqlite3.OperationalErro
 
 
 def _statement(
-    task: Task, connection: Connection, sql: str, parameters: Any, run: Callable[[], Any]
+    task: Task,
+    connection: Connection,
+    sql: str,
+    parameters: Any,
+    run: Callable[[], Any],
+    many: bool = False,
 ) -> Any:
     if isinstance(connection, Unsimulated) or not isinstance(sql, str):
         return run()
@@ -219,26 +266,36 @@ def _statement(
         task.die()
     scheduler = task.scheduler
     state = scheduler.state(_Databases)
-    tracked = state.of(connection)
+    tracked = state.of(task, connection)
     if tracked.thread is not None and tracked.thread[0] is not _thread_of(task):
         raise sqlite3.ProgrammingError(
             "SQLite objects created in a thread can only be used in that same thread."
         )
-    what, _, writes = _describe(sql)
+    what, verb, writes = _describe(sql)
     task.asks_for(parameters)
     event = task.point(what, tracked.path or scheduler.identify(tracked), writes, "SQLite")
     if scheduler.detailed:
         event.detail = {"database": tracked.name, "parameters": repr(parameters or "").strip("'")}
     tracked.user = task
     changes = connection.total_changes
+
+    def guarded() -> Any:
+        # executemany's rows all go to one statement, and so to the same databases.
+        for row in parameters[:1] if many else [parameters or ()]:
+            sqlite_existing.refuse_writes(task, connection, tracked.existing, sql, row)
+        return run()
+
     try:
-        result = _until_not_busy(task, state, tracked, connection, sql, run)
+        attempt = guarded if tracked.existing else run
+        result = _until_not_busy(task, state, tracked, connection, sql, attempt)
     except sqlite3.Error as error:
         event.result = str(error)
         raise
     finally:
         if state.waiters:
             wake_all(state.waiters)
+    if verb in ("ATTACH", "DETACH"):
+        state.find_existing(tracked, connection)
     if writes:
         scheduler.state(files.Disks).written[tracked.path] = task.process.node
         changes = connection.total_changes - changes
@@ -295,12 +352,8 @@ def _outside_tasks(connection: Connection, sql: Any) -> None:
     scheduler = current_scheduler()
     if scheduler is not None and scheduler.phase == "rule" and isinstance(sql, str):
         tracked = scheduler.state(_Databases).connections.get(id(connection))
-        if (
-            tracked is not None
-            and tracked.path
-            and tracked.get() is connection
-            and _describe(sql)[2]
-        ):
+        is_ours = tracked is not None and tracked.path and tracked.get() is connection
+        if is_ours and _describe(sql)[2]:
             refuse_outside_tasks("SQLite", "sqlite3.connect(path).execute('SELECT ...')")
 
 
@@ -316,7 +369,7 @@ def _cursor_execute(real: Any, cursor: Cursor, sql: str, parameters: Any = (), /
 
 
 def _with_real_timeout(task: Task, connection: Connection, run: Callable[[], Any]) -> Any:
-    tracked = task.scheduler.state(_Databases).of(connection)
+    tracked = task.scheduler.state(_Databases).of(task, connection)
     _query(connection, f"PRAGMA busy_timeout = {round(tracked.timeout * 1000)}")
     try:
         return run()
@@ -335,7 +388,9 @@ def _execute_many(task: Task, real: Any, cursor: Cursor, sql: str, rows: Any, /)
             yield pending[done]
             done += 1
 
-    return _statement(task, cursor.connection, sql, pending, lambda: real(cursor, sql, remaining()))
+    return _statement(
+        task, cursor.connection, sql, pending, lambda: real(cursor, sql, remaining()), many=True
+    )
 
 
 def _split(script: str) -> Iterator[str]:
@@ -394,8 +449,45 @@ def _leave(task: Task, _: Any, connection: Connection, kind: Any, *__: Any) -> b
 
 
 def _close_connection(task: Task, real: Any, connection: Connection) -> None:
-    real(connection)
-    wake_all(task.scheduler.state(_Databases).waiters)
+    state = task.scheduler.state(_Databases)
+    tracked = state.connections.get(id(connection))
+    # One from before the run stays open for its owner.
+    if isinstance(connection, Unsimulated) or (tracked and not tracked.adopted):
+        real(connection)
+    elif tracked is not None:
+        _rollback(connection)
+    wake_all(state.waiters)
+
+
+def _refuse_if_existing(task: Task, connection: Any) -> None:
+    """For the ways to write that are not statements."""
+    if isinstance(connection, Connection):
+        for path in task.scheduler.state(_Databases).of(task, connection).existing.values():
+            sqlite_existing.refuse(task, "writes to", path)
+
+
+def _copy_into(task: Task, real: Any, source: Connection, target: Any, **options: Any) -> None:
+    _refuse_if_existing(task, target)
+    real(source, target, **options)
+
+
+def _deserialize(task: Task, real: Any, connection: Connection, *args: Any, **options: Any) -> None:
+    _refuse_if_existing(task, connection)
+    real(connection, *args, **options)
+
+
+def _open_blob(task: Task, real: Any, connection: Connection, *args: Any, **options: Any) -> Any:
+    if not options.get("readonly"):
+        _refuse_if_existing(task, connection)
+    blob = real(connection, *args, **options)
+    task.scheduler.state(_Databases).blobs.add(blob)
+    return blob
+
+
+def _write_blob(task: Task, real: Any, blob: sqlite3.Blob, *args: Any) -> None:
+    if blob not in task.scheduler.state(_Databases).blobs:
+        sqlite_existing.refuse(task, "writes to a blob of", "from before the run")
+    real(blob, *args)
 
 
 @register("sqlite3")
@@ -411,4 +503,8 @@ def _patches() -> list[Patch]:
         simulate(Connection, "rollback", functools.partial(_end_transaction, "ROLLBACK")),
         simulate(Connection, "__exit__", _leave),
         simulate(Connection, "close", _close_connection),
+        simulate(Connection, "backup", _copy_into),
+        simulate(Connection, "deserialize", _deserialize),
+        simulate(Connection, "blobopen", _open_blob),
+        *(simulate(sqlite3.Blob, name, _write_blob) for name in ("write", "__setitem__")),
     ]

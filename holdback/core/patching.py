@@ -35,6 +35,8 @@ class _AttributePatch:
             self._found = found
             if isinstance(found, types.ClassMethodDescriptorType):
                 self._replacement = classmethod(self._wrap(found))
+            elif isinstance(found, classmethod):
+                self._replacement = classmethod(self._wrap(found.__func__))
             else:
                 self._replacement = self._wrap(getattr(self._owner, self._name))
         cpython.force_setattr(self._owner, self._name, self._replacement)
@@ -76,7 +78,8 @@ def _patch(owner: Any, name: str, wrap: _Wrap) -> Patch:
         if type(function) in (types.BuiltinFunctionType, types.FunctionType):
             return _redirect(function, wrap)
     elif isinstance(method := vars(owner).get(name), classmethod):
-        return _redirect(method.__func__, wrap)  # bound early, as `psycopg.connect` is
+        if isinstance(method.__func__, types.FunctionType):
+            return _redirect(method.__func__, wrap)  # it may have been bound early
     return _AttributePatch(owner, name, wrap)
 
 

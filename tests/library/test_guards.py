@@ -62,6 +62,7 @@ def test_an_escape_names_its_call_site_even_if_it_is_swallowed(listener, reach, 
 @pytest.mark.parametrize(("module", "entry"), [driver[:2] for driver in NATIVE_DRIVERS])
 def test_a_native_driver_is_refused_by_name(monkeypatch, module, entry):
     stand_in = types.ModuleType(module)
+    entry = entry.replace("*", "execute")
     owner, _, name = entry.rpartition(".")
     source = f"def {name}(*_): pass"
     exec(f"class {owner}:\n {source}" if owner else source, vars(stand_in))

@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy
 import sqlite_utils
 
-from holdback import Escape, advance, call, hold, release
+from holdback import advance, call, hold, release
 from tests.helpers import machine, results, simulate
 
 READ, WRITE = "SELECT * FROM t", "INSERT INTO t VALUES (1)"
@@ -96,12 +96,3 @@ def test_a_connection_refuses_another_thread_unless_told_not_to():
         return seen
 
     assert simulate(run) == ["refused", (1,)]
-
-
-def test_an_existing_database_is_refused_and_left_as_it_was(tmp_path):
-    path = tmp_path / "mine.db"
-    sqlite_utils.Database(path)["t"].insert({"n": 1}).db.close()
-    before = path.read_bytes()
-    with pytest.raises(Escape, match="existing database"):
-        simulate(lambda _: sqlite3.connect(path).execute("DROP TABLE t"))
-    assert path.read_bytes() == before

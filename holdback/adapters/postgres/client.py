@@ -23,7 +23,7 @@ from holdback.adapter import (
     waiting_for_real,
 )
 from holdback.adapters.event_loop import beside_loop
-from holdback.adapters.guards import escape, refuse_outside_tasks
+from holdback.adapters.guards import escape, refuse, refuse_outside_tasks
 from holdback.adapters.postgres import wire
 from holdback.adapters.postgres.database import HOST, Databases
 from holdback.adapters.postgres.instance import OwnConnection
@@ -241,7 +241,9 @@ async def _cancel_async(task: Task, real: Any, connection: Any, **_: Any) -> Non
 
 def patches() -> list[Patch]:
     sync, async_ = psycopg.Connection, psycopg.AsyncConnection
+    direct = ("connect", "exec_", "exec_params", "exec_prepared")
     return [
+        *(refuse(pq.PGconn, name, "uses libpq directly", "Use a cursor.") for name in direct),
         intercept(sync, "connect", _connect),
         intercept(sync, "wait", _use),
         intercept(sync, "close", _close),

@@ -8,7 +8,7 @@ from typing import Any
 
 import psycopg
 
-from holdback.adapter import EPOCH, SECOND
+from holdback.adapter import EPOCH, SECOND, acting_as
 from holdback.adapters.postgres import server, sql
 from holdback.adapters.postgres.backend import Backend
 from holdback.errors import UsageError
@@ -82,7 +82,8 @@ class Instance:
         self.used = False
 
     def run(self, statement: str) -> list[list[str | None]]:
-        return server.run(self.control, statement)
+        with acting_as(None):
+            return server.run(self.control, statement)
 
     def set_clock(self, microseconds: int) -> None:
         if microseconds != self._clock:
