@@ -30,9 +30,9 @@ from holdback.errors import (
     Stuck,
     UsageError,
 )
-from holdback.failure import Failure
-from holdback.simulation import Simulation
-from holdback.testing import ExhaustResult, SearchResult, exhaust, search
+from holdback.runner.api import ExhaustResult, SearchResult, exhaust, search
+from holdback.runner.failure import Failure
+from holdback.runner.simulation import Simulation
 
 __all__ = [
     "Call",

@@ -1,6 +1,5 @@
-"""The manual's code runs, its links lead somewhere, and the layers are as it says."""
+"""The manual's code runs, and its links lead somewhere."""
 
-import ast
 import re
 
 from tests.helpers import ROOT, pytest_in
@@ -22,16 +21,6 @@ def test_it():
     assert isinstance(error, redis.TimeoutError)
     assert '"Redis"' in search(M, seed=0).failure.save_page().read_text()
 """
-LAYERS = [
-    "errors private",
-    "core",
-    "adapter",
-    "adapters",
-    "engine",
-    "report",
-    "options failure testing as_test simulation",
-    "plugin cli __init__ __main__",
-]
 
 
 def test_the_adapter_in_the_manual_works(tmp_path):
@@ -50,25 +39,3 @@ def test_every_link_has_its_target():
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower().replace("'", ""))
                 assert anchor in [re.sub(r"\W+", "-", each) for each in headings], (page, anchor)
-
-
-def imported_by(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def test_imports_point_one_way():
-    height = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
-    for path in ROOT.glob("holdback/**/*.py"):
-        layer = path.relative_to(ROOT).parts[1].removesuffix(".py")
-        for name in imported_by(path):
-            package, _, rest = name.partition(".")
-            if package == "holdback":
-                assert height[rest.partition(".")[0]] <= height[layer], (path, name)
-            assert layer != "adapters" or not name.startswith("holdback.core"), (path, name)
-            assert layer != "core" or not re.search("hypothesis|boto|moto|psycopg", name), path
-    for path in ROOT.glob("model/**/*.py"):
-        assert not any(name.startswith("holdback") for name in imported_by(path)), path

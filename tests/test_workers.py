@@ -19,7 +19,7 @@ from hypothesis import settings
 from hypothesis.extra.redis import RedisExampleDatabase
 from redis import Redis
 
-from holdback.engine import explorer
+from holdback.search import explorer
 
 if os.environ["PYTEST_XDIST_WORKER"] != "gw0":
     explorer._MOST_HELD = 0

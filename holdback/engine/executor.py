@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator
 
 from hypothesis.reporting import with_reporter
 
-from holdback.adapters.files import Disks
 from holdback.core import steps as s
 from holdback.core.clock import SECOND
 from holdback.core.context import acting_as, active
@@ -27,6 +26,7 @@ from holdback.engine.outcome import Outcome
 from holdback.engine.run import Over, Run
 from holdback.engine.world import World
 from holdback.private import hypothesis
+from holdback.process.files import Disks
 
 
 def execute(

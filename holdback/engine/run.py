@@ -7,7 +7,6 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from holdback.adapters.files import Disks
 from holdback.core import steps as s
 from holdback.core.clock import SECOND, microseconds
 from holdback.core.scheduler import Scheduler
@@ -22,6 +21,7 @@ from holdback.engine.outcome import Action, Outcome
 from holdback.engine.world import Node, World
 from holdback.errors import UsageError
 from holdback.private import hypothesis
+from holdback.process.files import Disks
 
 
 class Over(Exception):

@@ -6,13 +6,13 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from holdback.adapters import files
-from holdback.adapters.imports import EarlyBindings
 from holdback.core import patching
 from holdback.core.context import active, is_simulating_thread
 from holdback.core.watchdog import Watchdog
 from holdback.errors import UsageError
 from holdback.private import cpython, stdlib
+from holdback.process import files
+from holdback.process.imports import EarlyBindings
 
 # Patches are process-wide, so simulations on several real threads take turns.
 _turn = threading.Lock()

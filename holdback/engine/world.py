@@ -13,9 +13,6 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from holdback.adapters.event_loop import run_on_loop
-from holdback.adapters.files import Disks
-from holdback.adapters.threads import name_of
 from holdback.core import frames
 from holdback.core.context import acting_as, active, current_task
 from holdback.core.injected import is_injected
@@ -23,10 +20,13 @@ from holdback.core.scheduler import Scheduler
 from holdback.core.task import Process, Task
 from holdback.core.waits import unfinished
 from holdback.errors import UsageError
+from holdback.process.event_loop import run_on_loop
+from holdback.process.files import Disks
+from holdback.process.threads import name_of
 
 if TYPE_CHECKING:
-    from holdback.adapters.postgres.database import Database
-    from holdback.adapters.s3.store import Bucket
+    from holdback.stores.aws.store import Bucket
+    from holdback.stores.postgres.database import Database
 
 App = TypeVar("App")
 T = TypeVar("T")
@@ -194,7 +194,7 @@ def has_postgres() -> bool:
     """Whether ``world.postgres`` has psycopg and a server to work with."""
     if importlib.util.find_spec("psycopg") is None:
         return False
-    from holdback.adapters.postgres.server import is_available
+    from holdback.stores.postgres.server import is_available
 
     return is_available()
 
@@ -225,7 +225,7 @@ class World:
     def bucket(self, name: str) -> Bucket:
         """Creates the bucket, and returns a view of it for checks."""
         with acting_as(None):
-            from holdback.adapters.s3.store import Bucket, Store
+            from holdback.stores.aws.store import Bucket, Store
         if not isinstance(name, str) or not re.fullmatch(r"[\w.-]{1,255}", name, re.ASCII):
             raise UsageError(f'{name!r} is not a bucket name; use letters, digits, "." and "-".')
         store = self.scheduler.state(Store)
@@ -240,7 +240,7 @@ class World:
             # By itself and first, because that applies the adapter, which imports the rest.
             import psycopg  # noqa: F401
 
-            from holdback.adapters.postgres.database import open_database
+            from holdback.stores.postgres.database import open_database
         except ModuleNotFoundError as error:
             remedy = (
                 "install holdback with its `postgres` extra, or `pip install 'psycopg[binary]'`"

@@ -8,12 +8,12 @@ from typing import Any
 
 import pytest
 
-from holdback import options
 from holdback.plugin import workers
 from holdback.plugin.debugging import paused_at_failure
 from holdback.plugin.progress import Progress
 from holdback.plugin.reporting import Reporting
-from holdback.simulation import Simulation
+from holdback.runner import options
+from holdback.runner.simulation import Simulation
 
 _OPTIONS = pytest.StashKey[options.Options]()
 _PROGRESS = pytest.StashKey[Progress]()

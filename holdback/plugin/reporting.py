@@ -11,8 +11,8 @@ from typing import Any
 
 import pytest
 
-from holdback.options import Options
 from holdback.report import page, patch
+from holdback.runner.options import Options
 
 
 def _take_note(item: pytest.Item, call: pytest.CallInfo[None], report: str) -> bool:

@@ -7,8 +7,8 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 import holdback as h
 from holdback.engine.machine import Definition
 from holdback.engine.playback import play
-from holdback.engine.searcher import Searcher
 from holdback.engine.session import session
+from holdback.search.searcher import Searcher
 
 ANY = "*: *"
 PAUSES = st.sampled_from([0.1, 1, 5, 10, 30, 60, 120, 300, 600, 3600])

@@ -8,8 +8,8 @@ import time
 from typing import NamedTuple
 
 from holdback.engine.machine import Definition
-from holdback.engine.searcher import Limits, Searcher
 from holdback.engine.session import session
+from holdback.search.searcher import Limits, Searcher
 from machines.catalogue import VARIANTS, Reuse
 from machines.lease_stages import STAGES
 from tests import shapes

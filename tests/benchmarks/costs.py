@@ -11,8 +11,8 @@ from moto import mock_aws
 from holdback import call, search
 from holdback.engine.machine import Definition
 from holdback.engine.playback import play
-from holdback.engine.searcher import Limits, Searcher
 from holdback.engine.session import session
+from holdback.search.searcher import Limits, Searcher
 from machines.alarms import Alarms
 from tests.benchmarks.measuring import around, cpu_seconds, medians, print_table
 

@@ -231,7 +231,7 @@ def figure(tool, case, dsn):
 def peers():
     import psycopg
 
-    from holdback.adapters.postgres.server import server
+    from holdback.stores.postgres.server import server
 
     install()
     dsn = server().conninfo(server().create_database())

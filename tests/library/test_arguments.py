@@ -9,7 +9,7 @@ from hypothesis.stateful import Bundle, consumes, initialize, invariant, multipl
 
 import holdback
 from holdback import Simulation, StaleExample, call, draws, ref, search
-from holdback.engine.database import decode, encode
+from holdback.search.stored import decode, encode
 
 
 def shrunk(machine, runs=300):

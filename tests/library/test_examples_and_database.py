@@ -23,7 +23,7 @@ from holdback import (
     restart,
     skew,
 )
-from holdback.engine.database import decode, encode, key_of
+from holdback.search.stored import decode, encode, key_of
 from tests.helpers import COUNTER, counter, pytest_in
 
 RACE = [hold("n1: PUT count"), call("increment"), call("increment"), release("n1: PUT count")]

@@ -10,10 +10,10 @@ import pytest
 from botocore.config import Config
 
 from holdback import StaleExample, advance, call, exhaust, hold
-from holdback.engine.exhaustive import Exhaustive
 from holdback.engine.machine import Definition
-from holdback.engine.searcher import Limits
 from holdback.engine.session import session
+from holdback.search.exhaustive import Exhaustive
+from holdback.search.searcher import Limits
 from tests.helpers import counter, get, machine, put
 
 

@@ -15,7 +15,7 @@ from tests.helpers import python
 if not has_postgres():
     pytest.skip("needs psycopg and PostgreSQL: apt-get install postgresql", allow_module_level=True)
 
-from holdback.adapters.postgres import server
+from holdback.stores.postgres import server
 
 PROGRAM = """
 import sys, time, holdback, hypothesis.stateful

@@ -1,0 +1,14 @@
+"""What a node has as a process. Importing this registers the patches."""
+
+from holdback.process import (  # noqa: F401
+    clock,
+    entropy,
+    event_loop,
+    files,
+    guards,
+    imports,
+    locks,
+    pools,
+    thread_locals,
+    threads,
+)

@@ -1,0 +1,92 @@
+"""Repeatable ``random``, ``os.urandom`` (so ``uuid`` and ``secrets``) and process ids."""
+
+import contextlib
+import hashlib
+import os
+import random
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+from holdback.adapter import Patch, Task, register, simulate, simulate_function
+from holdback.private import stdlib
+from holdback.process import clock
+
+_DRAWN = "urandom calls"
+# The Gregorian calendar's start, in the 100 ns units of a version 1 UUID.
+_UUID_EPOCH = 0x01B21DD213814000
+
+
+def urandom(task: Task, size: int) -> bytes:
+    # A stream for each task, so that the order of tasks does not change what any of them gets.
+    scheduler = task.scheduler
+    count = task.data[_DRAWN] = task.data.get(_DRAWN, 0) + 1
+    scheduler.used_randomness |= not task.quiet
+    return hashlib.shake_256(repr((scheduler.seed, task.identity, count)).encode()).digest(size)
+
+
+@contextlib.contextmanager
+def unnoticed(task: Task) -> Iterator[None]:
+    """For work that only some runs do, such as imports: later random values stay the same."""
+    count = task.data.get(_DRAWN, 0)
+    task.data[_DRAWN] = -(1 << 40) - 1000 * task.scheduler.heartbeat
+    try:
+        yield
+    finally:
+        task.data[_DRAWN] = count
+
+
+def generator(task: Task) -> Any:
+    """The process's own copy of the ``random`` module's generator."""
+    process, seed = task.process, task.scheduler.seed
+    task.scheduler.used_randomness = True
+    key = (generator, seed)
+    if key not in process.data:
+        digest = hashlib.sha256(repr((seed, process.node, process.life)).encode()).digest()
+        process.data[key] = stdlib.RandomBase(int.from_bytes(digest))
+    return process.data[key]
+
+
+def _on_own_generator(task: Task, real: Any, instance: Any, *args: Any) -> Any:
+    return real(generator(task) if instance is stdlib.global_random else instance, *args)
+
+
+def _seed(task: Task, real: Any, instance: Any, seed: Any = None) -> Any:
+    chosen = int.from_bytes(urandom(task, 32)) if seed is None else seed
+    return _on_own_generator(task, real, instance, chosen)
+
+
+def _uuid1(task: Task, _: Any, node: int | None = None, clock_seq: int | None = None) -> uuid.UUID:
+    ticks = clock.wall(task) * 10 + _UUID_EPOCH
+    sequence = int.from_bytes(urandom(task, 2)) if clock_seq is None else clock_seq
+    host = int.from_bytes(urandom(task, 6)) if node is None else node
+    time_fields = (ticks & 0xFFFFFFFF, ticks >> 32 & 0xFFFF, ticks >> 48 & 0xFFF)
+    return uuid.UUID(fields=(*time_fields, sequence >> 8 & 0x3F, sequence & 0xFF, host), version=1)
+
+
+def _temporary_names(task: Task, _: Any) -> Iterator[str]:
+    return stdlib.temporary_names()
+
+
+@register("random")
+def _patches() -> list[Patch]:
+    def draw(task: Task, _: Any) -> Any:
+        return generator(task).random()
+
+    def draw_bits(task: Task, _: Any, count: int) -> Any:
+        return generator(task).getrandbits(count)
+
+    return [
+        simulate(os, "urandom", lambda task, _, size: urandom(task, size)),
+        simulate(os, "getpid", lambda task, _: task.process.pid),
+        simulate(uuid, "uuid1", _uuid1),
+        simulate(*stdlib.TEMPORARY_NAMES, _temporary_names),
+        simulate(stdlib.RandomBase, "seed", _seed),
+        simulate(stdlib.RandomBase, "getstate", _on_own_generator),
+        simulate(stdlib.RandomBase, "setstate", _on_own_generator),
+        # Once for the module's functions, and once for the methods that the others call.
+        simulate_function(random.random, draw),
+        simulate_function(random.getrandbits, draw_bits),
+        simulate(stdlib.global_random, "random", draw),
+        simulate(stdlib.global_random, "getrandbits", draw_bits),
+    ]

@@ -1,0 +1,112 @@
+"""``concurrent.futures``: its own code, with named tasks and repeatable orders."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from holdback.adapter import (
+    Patch,
+    Scheduler,
+    Task,
+    current_scheduler,
+    current_task,
+    intercept,
+    is_injected,
+    register,
+    simulate,
+)
+from holdback.private import stdlib
+from holdback.process.locks import caller
+from holdback.process.threads import ORDER, OWN_THREAD, hash_by_order, name_of, new_name, numbered
+
+# Python's default depends on the host's cores; an example must not.
+DEFAULT_SIZE = 8
+
+
+class _Futures:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.unseen_errors: dict[Future[Any], BaseException] = {}
+
+    def finish(self) -> None:
+        for error in self.unseen_errors.values():
+            error.add_note("This ended work in a thread pool, and nobody asked for the result.")
+            raise error
+
+
+def _own_pool(task: Task, pool: ThreadPoolExecutor) -> ThreadPoolExecutor:
+    """A pool made at import time outlives the run, so each process works with a copy."""
+    if hasattr(pool, ORDER):
+        return pool
+    if pool not in task.process.data:
+        task.process.data[pool] = stdlib.pool_like(pool)
+    copy: ThreadPoolExecutor = task.process.data[pool]
+    return copy
+
+
+def _new_pool(
+    task: Task,
+    real: Any,
+    pool: Any,
+    max_workers: int | None = None,
+    thread_name_prefix: str = "",
+    *args: Any,
+    **kwargs: Any,
+) -> None:
+    size = DEFAULT_SIZE if max_workers is None else max_workers
+    prefix = thread_name_prefix or new_name(task, None, "ThreadPoolExecutor-%d")
+    if task.quiet:
+        real(pool, size, prefix, *args, **kwargs)
+    else:
+        numbered(task, real, pool, size, prefix, *args, **kwargs)
+
+
+def _submit(task: Task, real: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    own = pool if task.quiet else _own_pool(task, pool)
+    future = real(own, function, *args, **kwargs)
+    if caller():
+        task.point(f"after submit {name_of(function)}")
+    return future
+
+
+def _shutdown(task: Task, real: Any, pool: Any, *args: Any, **kwargs: Any) -> None:
+    real(_own_pool(task, pool), *args, **kwargs)
+
+
+def _run_work(task: Task, real: Any, item: Any, *args: Any) -> None:
+    idle_name, task.name = task.name, name_of(stdlib.work_function(item))
+    task.point(f"start {task.name}")
+    real(item, *args)
+    task.name = idle_name
+
+
+def _set_exception(task: Task, real: Any, future: Future[Any], error: BaseException) -> None:
+    if not task.process.alive:
+        task.die()
+    if task.data.get(OWN_THREAD) and isinstance(error, Exception) and not is_injected(error):
+        task.scheduler.state(_Futures).unseen_errors[future] = error
+    real(future, error)
+
+
+def _outcome(real: Any, future: Future[Any], timeout: float | None = None) -> Any:
+    scheduler, task = current_scheduler(), current_task()
+    if task is not None and (site := caller()):
+        task.point(f"Future.result in {site}", task.scheduler.identify(future))
+    try:
+        return real(future, timeout)
+    finally:
+        if scheduler is not None:
+            scheduler.state(_Futures).unseen_errors.pop(future, None)
+
+
+@register("concurrent.futures")
+def _patches() -> list[Patch]:
+    return [
+        simulate(Future, "__init__", numbered),
+        intercept(Future, "__hash__", hash_by_order),
+        intercept(Future, "result", _outcome),
+        intercept(Future, "exception", _outcome),
+        simulate(Future, "set_exception", _set_exception),
+        simulate(ThreadPoolExecutor, "__init__", _new_pool),
+        simulate(ThreadPoolExecutor, "submit", _submit),
+        simulate(ThreadPoolExecutor, "shutdown", _shutdown),
+        simulate(stdlib.WorkItem, "run", _run_work),
+    ]

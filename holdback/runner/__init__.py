@@ -1,0 +1,1 @@
+"""The ways to run a machine: from Python, and as a test."""

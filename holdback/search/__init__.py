@@ -1,0 +1,1 @@
+"""Strategies, shrinking, exhaustive mode and stored examples."""

@@ -1,0 +1,285 @@
+"""Makes up one run as it goes: which rules to call, and where to depart from the default order."""
+
+import itertools
+import math
+from collections.abc import Callable
+from random import Random
+
+from holdback.core import steps as s
+from holdback.core.clock import SECOND
+from holdback.core.patterns import exact_name
+from holdback.core.trace import Event
+from holdback.core.traps import Placed
+from holdback.core.waits import edges_from
+from holdback.engine.arguments import drawn
+from holdback.engine.ending import end
+from holdback.engine.outcome import Outcome
+from holdback.engine.run import Run
+from holdback.search.plan import REQUEST_FAULTS, Plan
+from holdback.search.sites import Site, Sites
+
+_PAUSES = (0.1, 1, 5, 10, 30, 60, 120, 300, 600, 3600)
+_SKEWS = (0.5, 2, 10, 60, 600)
+_MOST_HELD = 4
+# How many actions back to look for calls that have to do with a held step.
+_MEMORY = 20
+
+
+class Explorer:
+    def __init__(self, random: Random, sites: Sites, plan: Plan, most_actions: int) -> None:
+        self._random, self._sites, self._plan = random, sites, plan
+        self._most_actions, self._length = most_actions, plan.length
+        self._faults = plan.faults
+        self._odds: dict[tuple[str, str], tuple[Site, float, list[tuple[str, float]]]] = {}
+        # What to do about each trap, and in how many actions.
+        self._sprung: dict[int, str] = {}
+        self._due: dict[Placed, int] = {}
+        self._later: list[tuple[int, s.Step]] = []
+        self._taken = self._calm_until = self._calls = self._calls_waited_for = 0
+        self._calls_before: dict[Placed, int] = {}
+        self._long_wait_weight = 0.6 * (plan.dormant_task is not None)
+        self._last_call: s.call | None = None
+        # An earlier call that has to do with what is held.
+        self._focus: s.call | None = None
+
+    def direct(self, like: Outcome | None, run: Run) -> None:
+        """With ``like``, draws mostly the values that it had."""
+        self._run = run
+        try:
+            run.backend.random = self._random
+            for action in like.actions if like else ():
+                for name, value in getattr(action.step, "arguments", {}).items():
+                    if isinstance(value, drawn):
+                        run.backend.prefer(name, value.choices)
+            run.traps.improvise = self._improvise
+            if self._sites.randomness and self._random.random() < 0.5:
+                run.disturb(s.reseed(self._random.randint(1, 999)))
+            run.boot()
+            while run.uninitialized:
+                run.call(s.call(self._random.choice(list(run.uninitialized))), fresh=True)
+            while self._taken < self._length and self._act():
+                self._taken += 1
+            end(run)
+        finally:
+            self._sites.randomness |= run.scheduler.used_randomness
+            del self._run
+
+    def _improvise(self, point: Event) -> s.Trap | None:
+        known = self._odds.get((point.task, point.what))
+        if known is None:
+            site = self._sites.of(point, self._run.outcome.words)
+            odds = self._plan.odds(site)
+            known = self._odds[point.task, point.what] = (site, odds[-1][1] if odds else 0, odds)
+        site, total, odds = known
+        site.arrivals += 1
+        roll = self._random.random()
+        if roll >= total:
+            return None
+        if self._plan.one_at_a_time:
+            if self._taken < self._calm_until or any(map(self._is_pending, self._run.traps.open)):
+                return None
+            self._calm_until = self._taken + 2
+        return self._depart(next(kind for kind, limit in odds if roll < limit), point)
+
+    def _depart(self, departure: str, point: Event) -> s.Trap | None:
+        traps, name = self._run.traps, exact_name(point)
+        if departure in REQUEST_FAULTS:
+            return self._request_fault(departure, name, point)
+        if traps.holding >= _MOST_HELD:
+            return None
+        self._sprung[len(traps.arrivals) - 1] = departure
+        return s.hold(name)
+
+    def _request_fault(self, fault: str, name: str, point: Event) -> s.Trap | None:
+        # Once is what a client's retries hide; ten times is what outlasts them.
+        times = self._random.choice((1, 10))
+        errors = [each[6:] for each in point.faults if each.startswith("error:")]
+        if fault == "error" and errors:
+            conflict = "409" in errors and self._random.random() < 0.3
+            return s.fail(name, "409" if conflict else self._random.choice(errors), times=times)
+        if fault not in point.faults:
+            return None
+        return s.lose_reply(name, times=times) if fault == "lost_reply" else s.land_late(name)
+
+    def _follow_up(self) -> bool:
+        """Deals with traps that have just sprung, and with those whose time has come."""
+        random, run = self._random, self._run
+        for placed in run.traps.open:
+            if placed in self._due or placed.point is None:
+                continue
+            departure = self._sprung.get(placed.arrival, "late")
+            self._due[placed] = self._taken + random.choice((1, 2, 2, 3, 3, 4, 6, 10))
+            self._length = min(self._most_actions, max(self._length, self._due[placed] + 1))
+            related = self._calls_about(placed.point.resource) if random.random() < 0.7 else []
+            self._focus = random.choice(related) if related else self._last_call
+            self._calls_before[placed] = self._calls
+            if departure == "crash" and placed.point.node in run.world.nodes:
+                self._crash(placed.point.node)
+                return True
+            if departure == "late":
+                self._due[placed] += 2
+                if random.random() < 0.8 and self._pass_time(finish_calls=True):
+                    return True
+            if departure == "stall":
+                self._due[placed] += 1
+                if self._pass_time():
+                    return True
+        for entry in self._later:
+            if entry[0] <= self._taken:
+                self._later.remove(entry)
+                step = entry[1]
+                if not (isinstance(step, s.restart) and run.node(step.node).up):
+                    run.disturb(step)
+                    return True
+        return self._release([p for p in self._releasable() if self._due[p] <= self._taken])
+
+    def _calls_about(self, resource: object) -> list[s.call]:
+        """The recent calls during which that key, table or lock was used."""
+        arrivals, stop, found = self._run.traps.arrivals, len(self._run.traps.arrivals), []
+        for action in self._run.outcome.actions[:-_MEMORY:-1] if resource is not None else ():
+            points = arrivals[action.start : stop]
+            if isinstance(action.step, s.call) and any(p.resource == resource for p in points):
+                found.append(action.step)
+            stop = action.start
+        return found
+
+    def _is_pending(self, placed: Placed) -> bool:
+        may_land = placed.land is not None and "late_effect" in self._faults
+        return placed.task is not None and (placed.task.process.alive or may_land)
+
+    def _releasable(self) -> list[Placed]:
+        return [p for p in self._run.traps.open if p in self._due and self._is_pending(p)]
+
+    def _release(self, candidates: list[Placed]) -> bool:
+        if not candidates:
+            return False
+        run, placed = self._run, self._random.choice(candidates)
+        if placed.point is not None and self._calls > self._calls_before[placed]:
+            site = self._sites.of(placed.point, run.outcome.words)
+            site.holds += 1
+            waits = (edge for task in run.scheduler.new_waits for edge in edges_from(task))
+            site.blocking_holds += any(edge[2] is placed.task for edge in waits)
+        run.release(placed)
+        return True
+
+    def _act(self) -> bool:
+        if self._follow_up():
+            return True
+        run, faults, random = self._run, self._faults, self._random
+        nodes = list(run.world.nodes)
+        asleep = self._is_a_call_asleep()
+        if asleep and self._plan.is_patient and self._calls_waited_for < self._calls:
+            self._calls_waited_for = self._calls
+            if self._pass_time(finish_calls=True):
+                return self._act()
+        timed = run.clock.was_read or run.clock.next_due() is not None
+        options: list[tuple[float, Callable[[], bool]]] = [
+            (1, self._call),
+            (self._plan.time_weight * timed, self._pass_time),
+            (self._long_wait_weight, self._wait_for_dormant_task),
+            (0.6 * asleep, lambda: self._pass_time(finish_calls=True)),
+            (
+                0.1 * bool({"crash", "disk_loss"} & faults and nodes),
+                lambda: self._crash(random.choice(nodes)),
+            ),
+            (0.1 * ("outage" in faults and self._sites.has_requests), self._outage),
+            (0.1 * bool("clock_skew" in faults and nodes), self._skew),
+        ]
+        options = [option for option in options if option[0]]
+        while options:
+            option = random.choices(options, [weight for weight, _ in options])[0]
+            if option[1]():
+                return True
+            options.remove(option)
+            if option[1] == self._call and self._release(self._releasable()):
+                return True
+        return self._release(self._releasable())
+
+    def _is_a_call_asleep(self) -> bool:
+        run = self._run
+        return run.clock.next_due() is not None and any(
+            task.waiting is not None and (task.waiting.timed or task.other_frames is not None)
+            for node in run.world.nodes.values()
+            for task in node.unfinished()
+        )
+
+    def _call(self) -> bool:
+        run = self._run
+        names = [name for name, rule in run.definition.rules.items() if run.can_call(rule)]
+        if names:
+            weights = [self._plan.rule_weights[name] for name in names]
+            name = self._random.choices(names, weights)[0]
+            # What races with a held call is most often another call about the same thing.
+            focus, kept = self._focus if self._releasable() else None, {}
+            if focus is not None:
+                is_repeat = focus.rule in names and self._random.random() < 0.4
+                name = focus.rule if is_repeat else name
+                kept = {
+                    k: v
+                    for k, v in focus.arguments.items()
+                    if isinstance(v, drawn) and (is_repeat or self._random.random() < 0.6)
+                }
+            run.call(s.call(name, **kept), fresh=True)
+            step = run.outcome.actions[-1].step
+            assert isinstance(step, s.call)
+            self._last_call = step
+            self._calls += 1
+        return bool(names)
+
+    def _pass_time(self, finish_calls: bool = False) -> bool:
+        random, run = self._random, self._run
+        if run.traps.holding and "stall" not in self._faults:
+            return False
+        due = run.clock.next_due()
+        if finish_calls:
+            timing_out = any(task.process.alive for task in run.scheduler.timing_out)
+            seconds = random.choice((61, 200) if timing_out else (0.1, 1, 5, 30))
+        elif due is not None and random.random() < 0.3:
+            seconds = (due - run.clock.elapsed) / SECOND
+        else:
+            seconds = random.choice(_PAUSES)
+        # Periodic work must not eat the run, and a new hold deserves a move of its own.
+        timers, holding = itertools.count(-random.choice((10, 30, 100))), run.traps.holding
+        stops_for_hold = random.random() < 0.7
+        run.advance(
+            seconds, lambda: next(timers) >= 0 or (stops_for_hold and run.traps.holding > holding)
+        )
+        return True
+
+    def _wait_for_dormant_task(self) -> bool:
+        run, timers = self._run, itertools.count(-200)
+        if run.traps.holding:
+            return False
+        delays = self._sites.delays[str(self._plan.dormant_task)]
+        seconds = math.ceil(max(self._random.choices(delays, k=2)))
+        run.advance(seconds, lambda: next(timers) >= 0 or run.traps.holding > 0)
+        self._long_wait_weight *= 0.8
+        return True
+
+    def _crash(self, node: str) -> bool:
+        random, run = self._random, self._run
+        loses_disk = "disk_loss" in self._faults and random.random() < 0.6
+        if "crash" not in run.definition.faults:
+            loses_disk = True
+        restart = s.restart(node, loses_disk)
+        if random.random() < 0.6 or not run.node(node).up:
+            run.disturb(restart)
+        else:
+            self._later.append((self._taken + random.choice((2, 3, 6, 12)), restart))
+            run.disturb(s.crash(node))
+        return True
+
+    def _outage(self) -> bool:
+        random, run = self._random, self._run
+        if run.scheduler.outages:
+            return False
+        self._later.append((self._taken + random.choice((2, 3, 4, 8)), s.heal()))
+        nodes = list(run.world.nodes)
+        run.disturb(s.outage(random.choice([None, *nodes]) if len(nodes) > 1 else None))
+        return True
+
+    def _skew(self) -> bool:
+        random, run = self._random, self._run
+        seconds = random.choice(_SKEWS) * random.choice((1, -1))
+        run.disturb(s.skew(random.choice(list(run.world.nodes)), seconds))
+        return True

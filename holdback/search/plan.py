@@ -1,0 +1,77 @@
+"""One run's plan: a length, a mix of rules and of faults, and where to aim.
+
+A bug needs its few departures and little else, so no run has some of everything.
+"""
+
+from random import Random
+
+from holdback.core.steps import FAULTS
+from holdback.engine.machine import Definition
+from holdback.engine.outcome import Outcome
+from holdback.search.sites import Site, Sites
+
+REQUEST_FAULTS = ("error", "lost_reply", "late_effect")
+_SUREST = 0.7
+
+
+class Plan:
+    def __init__(
+        self, random: Random, definition: Definition, sites: Sites, most: int, like: Outcome | None
+    ) -> None:
+        """With ``like``, looks for a simpler failure near that one, with fewer faults."""
+        self._random, self._sites = random, sites
+        self._favour: dict[tuple[str, str], float] = {}
+        self.length = most if like else random.randint(min(most, max(3, most // 6)), most)
+        mix = random.choice(((1,), (0.1, 1, 1, 3), (0.02, 1)))
+        self.rule_weights = {name: random.choice(mix) for name in definition.rules}
+        self.time_weight = random.choice((0.05, 0.2, 0.5))
+        # Whether a call that sleeps is given its time before anything else happens.
+        self.is_patient = random.random() < 0.5
+        self.one_at_a_time = like is None and random.random() < 0.6
+        self.faults: set[str] = set()
+        # How many departures of each kind to expect. "crash" and "stall" begin as holds.
+        self._budget: dict[str, int] = {}
+        enabled = [fault for fault in FAULTS if fault in definition.faults]
+        if self.one_at_a_time:
+            self._choose_one_kind(enabled)
+        else:
+            self._choose_a_mix(enabled, like)
+        # A task that runs only after a long wait, to wait for and to aim at. Quick bugs come first.
+        self.dormant_task: str | None = None
+        if sites.delays and random.random() < min(0.35, sites.runs / 300):
+            self.dormant_task = random.choice(list(sites.delays))
+
+    def _choose_one_kind(self, enabled: list[str]) -> None:
+        kinds = [fault for fault in (*REQUEST_FAULTS, "crash") if fault in enabled]
+        kind = self._random.choice(["hold", "hold", *kinds])
+        self._budget[kind] = self._random.choice((6, 12, 24))
+        self.faults = {kind, "stall"}.intersection(enabled)
+
+    def _choose_a_mix(self, enabled: list[str], like: Outcome | None) -> None:
+        random = self._random
+        share = random.choice((0.0, 0.25, 0.25, 0.5, 0.8))
+        for fault in like.faults if like else enabled:
+            if random.random() < (0.6 if like or fault == "stall" else share):
+                self.faults.add(fault)
+        self._budget["hold"] = random.choice((1, 3, 6, 12))
+        for fault in (*REQUEST_FAULTS, "crash", "stall"):
+            if fault in self.faults:
+                self._budget[fault] = random.choice((1, 2, 4))
+
+    def _favoured(self, departure: str, name: str) -> float:
+        """This run's liking for one task or operation: mostly little, now and then a lot."""
+        if (departure, name) not in self._favour:
+            self._favour[departure, name] = self._random.expovariate(1)
+        return self._favour[departure, name]
+
+    def odds(self, site: Site) -> list[tuple[str, float]]:
+        """Each departure that an arrival there may meet, with the chances added up."""
+        odds, total = [], 0.0
+        if self.dormant_task in (None, site.task):
+            for kind, budget in self._budget.items():
+                if chance := self._sites.chance(site, kind):
+                    chance *= 4 if self.dormant_task else self._favoured(kind, site.task)
+                    chance *= budget * self._favoured(kind, site.operation)
+                    total += min(_SUREST, chance) * (1 - total)
+                    odds.append((kind, total))
+        return odds

@@ -1,0 +1,124 @@
+"""The search loop: explore until a run fails, then shrink it."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from hypothesis.errors import Unsatisfiable
+
+from holdback.engine.executor import execute
+from holdback.engine.machine import Definition
+from holdback.engine.outcome import Outcome
+from holdback.engine.playback import play
+from holdback.errors import LimitExceeded, Stuck, UsageError
+from holdback.search import determinism
+from holdback.search.coverage import Coverage
+from holdback.search.explorer import Explorer
+from holdback.search.plan import Plan
+from holdback.search.shrinker import Shrinker
+from holdback.search.sites import Sites
+
+# Passing runs with these numbers, and every hundredth, are run twice.
+_CHECKED_RUNS = (1, 2, 10, 30)
+_SECOND_OPINIONS, _NEARBY_RUNS = 3, 60
+
+
+@dataclass
+class Limits:
+    runs: int | None
+    seconds: float | None = None
+    actions: int = 50
+
+    def start(self) -> Callable[[int], bool]:
+        """Starts the clock. The result says whether the budget is spent after so many runs."""
+        most = math.inf if self.runs is None else self.runs
+        deadline = time.monotonic() + (math.inf if self.seconds is None else self.seconds)
+        return lambda runs: runs >= most or (runs > 0 and time.monotonic() > deadline)
+
+
+class Searcher:
+    def __init__(
+        self,
+        definition: Definition,
+        seed: Any,
+        progress: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self.definition = definition
+        self.seed = seed
+        self.coverage = Coverage.of(definition)
+        self._random = Random(seed if isinstance(seed, int) else repr(seed))
+        self._sites = Sites()
+        self._progress = progress
+
+    @property
+    def origin(self) -> str:
+        return f"Found in run {self.coverage.runs:,} of seed {self.seed}"
+
+    def explore(self, actions: int, like: Outcome | None = None) -> Outcome:
+        plan = Plan(self._random, self.definition, self._sites, actions, like)
+        explorer = Explorer(self._random, self._sites, plan, actions)
+        outcome = execute(self.definition, functools.partial(explorer.direct, like))
+        self._sites.learn(outcome)
+        return outcome
+
+    def find(self, limits: Limits, between_runs: Callable[[], object] = bool) -> Outcome | None:
+        """The first failing run."""
+        __tracebackhide__ = True
+        coverage, rejected, is_spent = self.coverage, 0, limits.start()
+        while not is_spent(coverage.runs):
+            outcome = self.explore(limits.actions)
+            if outcome.rejected:
+                rejected += 1
+                if rejected > 1000 + 100 * coverage.runs:
+                    raise Unsatisfiable(
+                        f"assume() or a filter rejected {rejected} runs of this machine. "
+                        "Use @precondition, or a narrower strategy."
+                    )
+                continue
+            coverage.add(outcome)
+            if outcome.error is not None:
+                return outcome
+            if coverage.runs in _CHECKED_RUNS or coverage.runs % 100 == 0:
+                determinism.compare(outcome, play(self.definition, outcome.script(), patient=False))
+            self._progress(f"{coverage.runs:,} runs")
+            between_runs()
+        return None
+
+    def shrink(self, failing: Outcome) -> Outcome:
+        __tracebackhide__ = True
+        if not is_worth_replaying(failing):
+            return failing
+        determinism.compare(failing, play(self.definition, failing.script(), patient=False))
+        best = self._shrunk(failing)
+        # Deleting steps cannot turn one way to a failure into another, but a short search can.
+        for _ in range(_SECOND_OPINIONS):
+            if best.best.faults.total() < 2 and best.is_small:
+                break
+            other = self._nearby(best)
+            if other is None:
+                break
+            best = min(best, self._shrunk(other), key=lambda shrinker: shrinker.rank)
+        return best.spell_out_releases()
+
+    def _shrunk(self, failing: Outcome) -> Shrinker:
+        shrinker = Shrinker(
+            self.definition, failing, lambda n: self._progress(f"shrinking, {n} steps")
+        )
+        shrinker.shrink()
+        return shrinker
+
+    def _nearby(self, best: Shrinker) -> Outcome | None:
+        for _ in range(max(_NEARBY_RUNS, min(2 * self.coverage.runs, 10 * _NEARBY_RUNS))):
+            outcome = self.explore(len(best.steps) + 4, best.best)
+            if best.is_same_failure(outcome):
+                return outcome
+        return None
+
+
+def is_worth_replaying(failing: Outcome) -> bool:
+    """Not if each replay would take seconds, or if the fault is in the test itself."""
+    return not isinstance(failing.error, Stuck | LimitExceeded | UsageError)

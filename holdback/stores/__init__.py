@@ -1,0 +1,19 @@
+"""What is outside the nodes. Importing this registers each store's patches."""
+
+from holdback.adapter import Patch, register
+from holdback.stores.sqlite import client  # noqa: F401
+
+
+# These cost an import of their library, so they wait until the program has made it.
+@register("botocore.session")
+def _s3() -> list[Patch]:
+    from holdback.stores.aws.client import patches
+
+    return patches()
+
+
+@register("psycopg")
+def _postgres() -> list[Patch]:
+    from holdback.stores.postgres.client import patches
+
+    return patches()

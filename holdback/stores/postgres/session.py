@@ -1,0 +1,367 @@
+"""One connection of the program: its statements as steps, its waits, timeouts and faults."""
+
+import contextlib
+import os
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from holdback.adapter import SECOND, Task, fail, lose_reply, wake_all
+from holdback.process.guards import escape
+from holdback.stores.postgres import sql, wire
+from holdback.stores.postgres.database import Database, Databases
+from holdback.stores.postgres.wire import Message
+
+_STORE = "PostgreSQL"
+_DROPS = ("error:dropped",)
+_DROPS_OR_LOSES = (*_DROPS, "lost_reply")
+# Nobody else can see these, so they are not steps.
+_UNSEEN = re.compile(r"(BEGIN|START TRANSACTION|DEALLOCATE)\b[^;]*$", re.IGNORECASE)
+# Results that hold the server's own numbers differ between runs, and are left out of the trace.
+_SERVER_NUMBERS = re.compile(
+    r"pid|txid|xact_id|xmin|xmax|\boid\b|pg_stat|pg_locks|current_database"
+)
+_CHANGED_ROWS = re.compile(r"(INSERT 0|UPDATE|DELETE|MERGE|COPY) [1-9]")
+# These change the catalog with no event trigger, or even when they fail.
+_ALTERS_UNNOTICED = re.compile(
+    r"ANALYZE|VACUUM|REINDEX|CLUSTER|.*INDEX CONCURRENTLY", re.IGNORECASE
+)
+_TIMED_OUT = {
+    "lock_timeout": wire.error("55P03", "canceling statement due to lock timeout"),
+    "statement_timeout": wire.error("57014", "canceling statement due to statement timeout"),
+}
+_IDLE = "idle_in_transaction_session_timeout"
+
+
+@dataclass
+class _Statement:
+    """The messages up to the next one that runs something, or that asks for an answer."""
+
+    messages: list[Message] = field(default_factory=list)
+    sql: str | None = None
+    parameters: list[object] = field(default_factory=list)
+    server_sql: str = ""
+
+
+class Session:
+    def __init__(self, database: Database, task: Task, socket: int, number: int) -> None:
+        self.database = database
+        self.backend = database.take_backend()
+        self.number = number
+        self.node = task.process.node
+        self.closed = False
+        # A fault closed it, or made it time out; errors on it are then the fault's work.
+        self.faulted = self.stalled = False
+        self.listens = False
+        # The task, or asyncio task, that used it last, and its name.
+        self.user: object = task
+        self.user_name = task.name
+        self.waiters: list[Task] = []
+        # For async psycopg: the exchange that is going on beside the loop.
+        self.under_way: Any = None
+        self._awaits_notification = False
+        self.blocked_by: list[int] = []
+        self.to_client = bytearray()
+        self._socket = socket
+        self._from_client = bytearray()
+        self._pending: list[Message] = []
+        self._prepared: dict[bytes, tuple[str, tuple[int, ...]]] = {}
+        self._timeouts: dict[str, float] | None = None
+        self._now: int | None = (
+            database.scheduler.clock.wall("") if not database.scheduler.clock.elapsed else None
+        )
+        self._subject = ""
+        self._statements = 0
+        database.sessions[self.backend.pid] = self
+
+    @property
+    def label(self) -> str:
+        return f"{self.node}/{self.user_name}, connection {self.number}"
+
+    def start(self, settings: dict[str, str], seed: float) -> list[Message]:
+        """Applies what the client asked for on connecting, and gives the server's greeting."""
+        calls = [f"setseed({seed})"]
+        for name, value in settings.items():
+            if name in sql.TIMEOUTS:
+                name, self._timeouts = f"holdback.{name}", {}
+            quoted = (each.replace("'", "''") for each in (name, value))
+            calls.append("set_config('{}', '{}', false)".format(*quoted))
+        replies = self.backend.run(f"SELECT {', '.join(calls)}")
+        self._read_timeouts()
+        changed = [message for message in replies if message[0] in b"SE"]
+        key = (b"K", struct.pack("!II", self.backend.pid, 0))
+        return [(b"R", bytes(4)), *self.backend.parameters, *changed, key, (b"Z", b"I")]
+
+    def move_bytes(self) -> None:
+        """Reads what the client has written, and writes what it may have."""
+        if self.closed:
+            return
+        with contextlib.suppress(BlockingIOError):
+            while data := os.read(self._socket, 1 << 16):
+                self._from_client += data
+                if len(data) < 1 << 16:
+                    break
+        self._pending += wire.unpack(self._from_client)
+        if self.to_client:
+            with contextlib.suppress(BlockingIOError, BrokenPipeError):
+                del self.to_client[: os.write(self._socket, self.to_client)]
+
+    def _next_statement(self) -> _Statement:
+        statement, pending = _Statement(), self._pending
+        count = 0
+        for count, (kind, body) in enumerate(pending, 1):
+            statement.messages.append(self._translated(kind, body, statement))
+            following = pending[count][0] if count < len(pending) else b""
+            if kind in b"QSH" or (kind in b"Ecf" and following not in (b"S", b"H")):
+                break
+        del pending[:count]
+        return statement
+
+    def _translated(self, kind: bytes, body: bytes, statement: _Statement) -> Message:
+        if kind == b"Q":
+            statement.sql = wire.text(body[:-1])
+            statement.server_sql = sql.simulated(statement.sql)
+            return wire.query(statement.server_sql)
+        if kind == b"P":
+            name, source, types = body.split(b"\0", 2)
+            self._prepared[name] = (
+                wire.text(source),
+                struct.unpack(f"!{len(types) // 4}I", types[2:]),
+            )
+            return (kind, b"\0".join((name, wire.raw(sql.simulated(wire.text(source))), types)))
+        if kind == b"B":
+            bind = wire.Bind(body)
+            statement.sql, kinds = self._prepared.get(bind.statement, ("EXECUTE", ()))
+            statement.server_sql = sql.simulated(statement.sql)
+            statement.parameters = bind.shown(kinds)
+            for number in re.findall(
+                r"(?:set_config|current_setting)\s*\(\s*\$(\d+)", statement.sql
+            ):
+                if (name := bind.parameters[int(number) - 1] or b"").decode() in sql.TIMEOUTS:
+                    bind.parameters[int(number) - 1] = b"holdback." + name
+                    self._timeouts = self._timeouts or {}
+                    return bind.message()
+        return (kind, body)
+
+    def exchange(self, task: Task, timeout: float | None) -> bool:
+        """The client wants to read. Gives it something, or returns False after the timeout."""
+        if self._pending:
+            self._run(task, self._next_statement())
+        elif not self.backend.replies and not self.closed:
+            self._awaits_notification = True
+            woken = task.wait("a notification from PostgreSQL", self.waiters, timeout)
+            self._awaits_notification = False
+            if not woken:
+                return False
+            if not self.closed and self.backend.replies:
+                task.point("notification", store=_STORE)
+        if not self.closed:
+            self.to_client += wire.pack(self.backend.replies)
+            self.backend.replies = []
+            if self.backend.gone:
+                self.move_bytes()
+                self.close()
+        return True
+
+    def stop_listening(self) -> None:
+        if self._awaits_notification:
+            wake_all(self.waiters)
+
+    def _run(self, task: Task, statement: _Statement) -> None:
+        if statement.sql is None or _UNSEEN.match(statement.sql):
+            if self._is_reachable(task):
+                self._execute(task, statement)
+            return
+        if command := sql.server_wide_command(statement.sql):
+            escape(task, f"runs {command}", "It would reach beyond the run's own database.")
+        what, subject, writes = sql.describe(statement.sql)
+        if _ALTERS_UNNOTICED.match(what):
+            self.database.instance.run("SELECT setval('holdback.altered', 1)")
+        # A COMMIT is about whatever its transaction was about.
+        self._subject = subject or self._subject
+        resource = (_STORE, self.database.name, self._subject)
+        commits = what.upper().startswith(("COMMIT", "END")) or self.backend.status == b"I"
+        task.asks_for(statement.parameters)
+        event = task.point(what, resource, writes, _STORE, _DROPS_OR_LOSES if commits else _DROPS)
+        fault = task.fault
+        if task.scheduler.detailed:
+            event.detail = {"parameters": repr(statement.parameters or "").strip("'")}
+            event.detail["connection"] = self.number
+        if isinstance(fault, fail) or not self._is_reachable(task):
+            event.result = "fails: dropped"
+            self.drop()
+            return
+        event.result = "waits"
+        waited = self._execute(task, statement)
+        result = self._outcome(statement.sql) if not self.closed else "connection closed"
+        if waited:
+            event = task.record("note", f"goes on with {what}")
+            event.store, event.resource = _STORE, resource
+        event.result = result
+        if _CHANGED_ROWS.match(result):
+            task.made_progress()
+        if isinstance(fault, lose_reply):
+            event.result += ", reply lost"
+            self.drop()
+        else:
+            task.point(f"reply to {what}", resource, False, _STORE)
+
+    def _is_reachable(self, task: Task) -> bool:
+        if task.scheduler.unreachable(self.node):
+            self.drop()
+        return not self.closed
+
+    def _execute(self, task: Task, statement: _Statement) -> bool:
+        """Says whether the statement had to wait."""
+        backend, database, clock = self.backend, self.database, task.scheduler.clock
+        self._statements += 1
+        self.stalled = False
+        if "holdback." in statement.server_sql:
+            self._timeouts = (self._timeouts or {}) | sql.timeouts_set_by(statement.server_sql)
+        with database.step(self):
+            now = clock.wall("")
+            if now != self._now and backend.at_rest and backend.status == b"I":
+                self._now = now
+                backend.run(f"SET holdback.now = '{now}'")
+            backend.send(statement.messages)
+        waited = backend.busy
+        if waited:
+            self._sit_out(task)
+        if not self.closed:
+            self._take_stock(task)
+        return waited
+
+    def _sit_out(self, task: Task) -> None:
+        backend, clock = self.backend, task.scheduler.clock
+        limits = {name: limit for name, limit in (self._timeouts or {}).items() if limit}
+        deadlines: dict[str, int] = {}
+        if "statement_timeout" in limits:
+            deadlines["statement_timeout"] = clock.elapsed + round(
+                limits["statement_timeout"] * SECOND
+            )
+        counted = -1
+        while not self.closed and backend.busy:
+            if counted != backend.waits_begun:
+                counted = backend.waits_begun
+                deadlines = {k: v for k, v in deadlines.items() if k == "statement_timeout"}
+                name = "lock_timeout" if backend.sleeps is None else "sleep"
+                if length := backend.sleeps or limits.get(name):
+                    deadlines[name] = clock.elapsed + round(length * SECOND)
+            cause = min(deadlines, key=deadlines.__getitem__, default=None)
+            left = None if cause is None else (deadlines[cause] - clock.elapsed) / SECOND
+            what = "the end of pg_sleep" if backend.sleeps else backend.awaits or "a lock"
+            if task.wait(f"{what} (connection {self.number})", self.waiters, left, self._blockers):
+                continue
+            if cause == "sleep" and not self.closed and backend.busy:
+                with self.database.step(self):
+                    self.database.wake_sleeper(backend)
+            elif cause is not None and self.cancel():
+                self.stalled = task.scheduler.traps.holding > 0
+                backend.replies = [
+                    _TIMED_OUT[cause] if m[0] == b"E" else m for m in backend.replies
+                ]
+
+    def cancel(self) -> bool:
+        if self.closed or not self.backend.busy:
+            return False
+        with self.database.step(self):
+            self.database.cancel(self.backend)
+        wake_all(self.waiters)
+        return True
+
+    def _take_stock(self, task: Task) -> None:
+        tags = [body for kind, body in self.backend.replies if kind == b"C"]
+        self.listens |= b"LISTEN\0" in tags
+        if b"RESET\0" in tags or b"DISCARD ALL\0" in tags:
+            self._now = None
+        self._read_timeouts()
+        if self._timeouts and self._timeouts.get(_IDLE) and self.backend.status != b"I":
+            count = self._statements
+            task.scheduler.clock.call_later(self._timeouts[_IDLE], lambda: self._end_if_idle(count))
+
+    def _read_timeouts(self) -> None:
+        backend = self.backend
+        if (
+            self._timeouts is not None
+            and backend.at_rest
+            and backend.status != b"E"
+            and not backend.gone
+        ):
+            # SHOW, because a SELECT would fix the transaction's snapshot.
+            replies = backend.run("; ".join(f"SHOW holdback.{name}" for name in sql.TIMEOUTS))
+            shown = [wire.text(body[6:]) for kind, body in replies if kind == b"D"]
+            self._timeouts = dict(zip(sql.TIMEOUTS, map(sql.seconds, shown), strict=True))
+
+    def _end_if_idle(self, count: int) -> None:
+        if count == self._statements and not self.closed:
+            self.faulted = self.database.scheduler.traps.holding > 0
+            self.close()
+
+    def _outcome(self, statement: str) -> str:
+        replies = self.backend.replies
+        for kind, body in replies:
+            if kind == b"E":
+                return f"ERROR: {wire.fields(body).get('M')}"
+        tag = next((wire.text(body[:-1]) for kind, body in replies[::-1] if kind == b"C"), "")
+        rows = [body for kind, body in replies if kind == b"D"]
+        if not rows or _SERVER_NUMBERS.search(statement):
+            return tag
+        cells = ["NULL" if v is None else wire.text(v) for v in wire.values(rows[0])[0]]
+        first = ", ".join(cells)
+        if len(rows) == 1 and len(first) <= 40 and first.isprintable():
+            return f"{tag}: {first}" if first else tag
+        return f"{tag} #{zlib.crc32(b''.join(rows)):08x}"
+
+    def _blockers(self) -> Iterator[tuple[Task, str]]:
+        database = self.database
+        others = [database.sessions[pid] for pid in self.blocked_by if pid in database.sessions]
+        locks = database.locks() if others else []
+        for other in sorted(set(others), key=lambda each: each.number):
+            stand_ins = database.scheduler.state(Databases).stand_ins
+            user = other.user if isinstance(other.user, Task) else stand_ins.get(other.user)
+            if user is not None:
+                yield user, other._role(self.backend.awaits or "", locks)
+
+    def _role(self, wanted: str, locks: list[tuple[int, str, bool]]) -> str:
+        """Why this session is in the way of one that wants that lock."""
+        target = wanted.partition(" on ")[2]
+        own = [(name, held) for pid, name, held in locks if pid == self.backend.pid]
+        same = [lock for lock in own if lock[0].endswith(f" on {target}")]
+        if same and not any(held for _, held in same):
+            return f"is ahead in the queue for {same[0][0]} (connection {self.number})"
+        names = [name for name, held in same or own if held and (same or "advisory" not in name)]
+        held = "that row lock" if wanted == "a row lock" else ", ".join(names) or "it"
+        state = (
+            ""
+            if self.backend.busy
+            else ", idle" + " in transaction" * (self.backend.status != b"I")
+        )
+        return f"holds {held} (connection {self.number}{state})"
+
+    def drop(self) -> None:
+        self.faulted = True
+        self.close()
+
+    def hang_up(self) -> None:
+        if not self.closed:
+            self.closed = True
+            os.close(self._socket)
+
+    def close(self) -> None:
+        """Ends it as the server would. Its locks are gone when this returns."""
+        if self.closed:
+            return
+        self.hang_up()
+        self._pending.clear()
+        self.to_client.clear()
+        with self.database.step(self):
+            if self.backend.busy:
+                self.database.cancel(self.backend)
+            if not self.backend.gone:
+                self.backend.reset()
+            self.listens = False
+        del self.database.sessions[self.backend.pid]
+        wake_all(self.waiters)

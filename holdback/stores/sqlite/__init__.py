@@ -1,0 +1,1 @@
+"""Real SQLite, under the scheduler."""
