@@ -1,38 +1,44 @@
 """Deterministic simulation testing for Python, as Hypothesis state machines."""
 
-from holdback.core.steps import (
-    advance,
-    call,
-    crash,
-    fail,
-    heal,
-    hold,
-    land_late,
-    lose_reply,
-    outage,
-    release,
-    reseed,
-    restart,
-    skew,
-)
-from holdback.engine.arguments import drawn, draws, ref
-from holdback.engine.machine import eventually
-from holdback.engine.world import Call, Node, World, has_postgres
-from holdback.errors import (
-    Deadlock,
-    Escape,
-    HoldbackError,
-    LimitExceeded,
-    NeverFinishes,
-    Nondeterminism,
-    Spinning,
-    StaleExample,
-    Stuck,
-    UsageError,
-)
-from holdback.runner.api import ExhaustResult, SearchResult, exhaust, search
-from holdback.runner.failure import Failure
-from holdback.runner.simulation import Simulation
+import importlib
+import sys
+import types
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from holdback.core.steps import (
+        advance,
+        call,
+        crash,
+        fail,
+        heal,
+        hold,
+        land_late,
+        lose_reply,
+        outage,
+        release,
+        reseed,
+        restart,
+        skew,
+    )
+    from holdback.engine.arguments import drawn, draws, ref
+    from holdback.engine.machine import eventually
+    from holdback.engine.world import Call, Node, World, has_postgres
+    from holdback.errors import (
+        Deadlock,
+        Escape,
+        HoldbackError,
+        LimitExceeded,
+        NeverFinishes,
+        Nondeterminism,
+        Spinning,
+        StaleExample,
+        Stuck,
+        UsageError,
+    )
+    from holdback.runner.api import ExhaustResult, SearchResult, exhaust, search
+    from holdback.runner.failure import Failure
+    from holdback.runner.simulation import Simulation
 
 __all__ = [
     "Call",
@@ -73,3 +79,37 @@ __all__ = [
     "search",
     "skew",
 ]
+
+# pytest imports this package in every run, for the plugin, so the names load on first use.
+_EXPORTING = (
+    "errors",
+    "core.steps",
+    "engine.arguments",
+    "engine.machine",
+    "engine.world",
+    "runner.api",
+    "runner.failure",
+    "runner.simulation",
+)
+
+
+class _Package(types.ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        # All at once: some of them register patches, which every simulation needs.
+        modules = [importlib.import_module(f"{__name__}.{each}") for each in _EXPORTING]
+        value = next(vars(module)[name] for module in modules if name in vars(module))
+        setattr(self, name, value)
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing the subpackage `search` would bind it here, in place of the function.
+        if not (name in __all__ and isinstance(value, types.ModuleType)):
+            super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *__all__})
+
+
+sys.modules[__name__].__class__ = _Package

@@ -1,7 +1,12 @@
-"""The pytest plugin: command-line options, and what they mean for collection."""
+"""The pytest plugin: command-line options, and what they mean for collection.
+
+Every pytest run loads this. The simulator and Hypothesis are imported only where a test has
+already used them.
+"""
 
 import argparse
 import math
+import sys
 from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
@@ -9,11 +14,9 @@ from typing import Any
 import pytest
 
 from holdback.plugin import workers
-from holdback.plugin.debugging import paused_at_failure
 from holdback.plugin.progress import Progress
 from holdback.plugin.reporting import Reporting
 from holdback.runner import options
-from holdback.runner.simulation import Simulation
 
 _OPTIONS = pytest.StashKey[options.Options]()
 _PROGRESS = pytest.StashKey[Progress]()
@@ -59,7 +62,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_itemcollected(item: pytest.Item) -> None:
     machine = getattr(getattr(item, "cls", None), "machine", None)
-    if isinstance(machine, type) and issubclass(machine, Simulation):
+    loaded = sys.modules.get("holdback.runner.simulation")
+    if loaded and isinstance(machine, type) and issubclass(machine, loaded.Simulation):
         item.add_marker("holdback")
 
 
@@ -113,6 +117,8 @@ def pytest_exception_interact(
     failed = node.stash[_OPTIONS].failed if _OPTIONS in node.stash else None
     if not (node.config.getoption("usepdb", False) and failed and failed.replayable):
         return (yield)
+    from holdback.plugin.debugging import paused_at_failure
+
     with paused_at_failure(*failed.replayable) as error:
         if error is not None:
             call.excinfo = pytest.ExceptionInfo.from_exception(error)

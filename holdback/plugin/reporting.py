@@ -1,18 +1,20 @@
 """Puts failures' reports into pytest's, sums up what passed, and writes the patch."""
 
-import hashlib
+from __future__ import annotations
+
 import os
 import shlex
 import sys
-import webbrowser
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from holdback.report import page, patch
 from holdback.runner.options import Options
+
+if TYPE_CHECKING:
+    from holdback.report.patch import Addition
 
 
 def _take_note(item: pytest.Item, call: pytest.CallInfo[None], report: str) -> bool:
@@ -30,7 +32,7 @@ class Reporting:
         self._config = config
         self._summaries: list[tuple[str, list[str]]] = []
         self._pages: list[str] = []
-        self._additions: dict[tuple[str, str], patch.Addition] = {}
+        self._additions: dict[tuple[str, str], Addition] = {}
 
     @staticmethod
     def annotate(
@@ -81,9 +83,17 @@ class Reporting:
             for line in lines:
                 terminalreporter.write_line(line)
         if len(self._pages) == 1 and sys.stdout.isatty():
+            import webbrowser
+
             webbrowser.open(self._pages[0])
 
     def _write_patch(self) -> list[str]:
+        if not self._additions:
+            return []
+        import hashlib
+
+        from holdback.report import page, patch
+
         additions, here = list(self._additions.values()), self._config.invocation_params.dir
         # git applies a patch only to what is under the folder that it runs in.
         base = Path(os.path.commonpath([here, *(each["file"] for each in additions)]))

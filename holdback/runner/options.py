@@ -1,12 +1,19 @@
-"""What the pytest plugin asks of a test, and what the test hands back."""
+"""What the pytest plugin asks of a test, and what the test hands back.
+
+The plugin imports this for every test, so it loads nothing else of holdback.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from holdback.core.steps import Step
-from holdback.engine.machine import Definition
-from holdback.report.patch import Addition
+if TYPE_CHECKING:
+    from holdback.core.steps import Step
+    from holdback.engine.machine import Definition
+    from holdback.report.patch import Addition
 
 FOLDER = Path(".holdback")
 

@@ -8,6 +8,7 @@ from tests.benchmarks.corpus import corpus, race
 from tests.benchmarks.costs import costs, growth, memory
 from tests.benchmarks.measuring import print_table
 from tests.benchmarks.peers import peers
+from tests.benchmarks.startup import startup
 from tests.helpers import ROOT, pytest_in
 
 
@@ -23,7 +24,9 @@ def workers():
     print_table(["Runs in 30 s: one worker", "Two", "Ratio"], [(one, two, f"{two / one:.2f}")])
 
 
-SECTIONS = {each.__name__: each for each in (costs, growth, race, peers, workers, corpus, memory)}
+SECTIONS = {
+    each.__name__: each for each in (costs, growth, race, peers, workers, corpus, memory, startup)
+}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - SECTIONS.keys():

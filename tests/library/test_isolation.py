@@ -10,6 +10,7 @@ import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 
 import boto3
 import greenlet
@@ -87,6 +88,7 @@ def test_a_users_own_mock_and_the_simulation_keep_apart():
     assert [item["Key"] for item in s3.list_objects(Bucket="test")["Contents"]] == ["mine"]
 
 
+@pytest.mark.skipif(not find_spec("pytest_asyncio"), reason="needs pytest-asyncio")
 @pytest.mark.asyncio
 async def test_a_simulation_runs_inside_a_test_of_pytest_asyncio():
     loop = asyncio.get_running_loop()
@@ -101,8 +103,28 @@ def test_pytest_cov_sees_the_lines_that_tasks_run(tmp_path):
     assert done.returncode == 0, done.stdout
 
 
-def test_the_plugin_imports_no_client_library(tmp_path):
-    program = "import sys, holdback.plugin; print(*sys.modules)"
-    loaded = set(python(tmp_path, "-c", program).stdout.split())
-    assert "holdback" in loaded
-    assert not loaded & {"boto3", "botocore", "moto", "psycopg"}
+def test_an_unrelated_pytest_run_loads_nothing_but_the_plugin(tmp_path):
+    (tmp_path / "test_it.py").write_text("def test_it(): ...")
+    program = "import pytest, sys; assert not pytest.main(sys.argv[1:]); print(*sys.modules)"
+
+    def loaded(*plugins):
+        done = python(tmp_path, "-c", program, *plugins, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+        return set(done.stdout.splitlines()[-1].split())
+
+    added = loaded("-p", "holdback.plugin") - loaded()
+    assert {name for name in added if not name.startswith("holdback.plugin")} == {
+        "holdback",
+        "holdback.runner",
+        "holdback.runner.options",
+    }
+
+
+@pytest.mark.parametrize("first", ["import holdback.search.stored", "from holdback import *"])
+def test_search_is_the_function_whatever_was_imported_first(tmp_path, first):
+    program = f"""{first}
+import holdback, holdback.search.stored
+from holdback import search
+assert search is holdback.search is holdback.runner.api.search
+assert set(holdback.__all__) <= set(dir(holdback)) and not hasattr(holdback, "missing")
+"""
+    assert python(tmp_path, "-c", program).stderr == ""
