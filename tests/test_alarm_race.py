@@ -5,7 +5,6 @@ import time
 
 import boto3
 import pytest
-from moto.server import ThreadedMotoServer
 
 from holdback import StaleExample
 from machines.alarms import Alarms
@@ -65,6 +64,9 @@ def test_a_seed_gives_one_trace_whatever_the_hash_seed():
 
 @pytest.fixture
 def real_s3():
+    pytest.importorskip("flask_cors")
+    from moto.server import ThreadedMotoServer
+
     server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
     server.start()
     s3 = boto3.client("s3", endpoint_url="http://{}:{}".format(*server.get_host_and_port()))

@@ -8,14 +8,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import boto3
-import psycopg
 import pytest
 from hypothesis import example, seed
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule
 
 from holdback.private import botocore, cpython, hypothesis, moto, stdlib
-from holdback.private import psycopg as private_psycopg
 
 
 @pytest.mark.parametrize(
@@ -29,13 +27,19 @@ from holdback.private import psycopg as private_psycopg
         (stdlib.IMPORT, ["name"]),
         (stdlib.THREAD_NAME, ["name_template"]),
         (stdlib.TEMPORARY_NAMES, []),
-        ((psycopg.Connection, private_psycopg.CONNECT), ["conninfo"]),
-        ((psycopg.AsyncConnection, private_psycopg.CONNECT), ["conninfo"]),
-        ((psycopg.BaseConnection, private_psycopg.CHECK_OPEN), ["self"]),
     ],
 )
 def test_each_patched_place_has_its_parameters(place, parameters):
     assert list(inspect.signature(getattr(*place)).parameters)[: len(parameters)] == parameters
+
+
+def test_psycopg_has_the_parameters_that_its_patches_take():
+    psycopg = pytest.importorskip("psycopg")
+    from holdback.private.psycopg import CHECK_OPEN, CONNECT
+
+    for cls in (psycopg.Connection, psycopg.AsyncConnection):
+        assert next(iter(inspect.signature(getattr(cls, CONNECT)).parameters)) == "conninfo"
+        assert list(inspect.signature(getattr(cls, CHECK_OPEN)).parameters) == ["self"]
 
 
 def test_botocore_shows_a_programs_own_handlers():

@@ -32,9 +32,10 @@ if not has_postgres():
     pytest.skip("needs psycopg and PostgreSQL: apt-get install postgresql", allow_module_level=True)
 
 import psycopg
-import psycopg_pool
-import sqlalchemy
-from sqlalchemy.ext.asyncio import create_async_engine
+
+psycopg_pool = pytest.importorskip("psycopg_pool")
+sqlalchemy = pytest.importorskip("sqlalchemy")
+create_async_engine = pytest.importorskip("sqlalchemy.ext.asyncio").create_async_engine
 
 SCHEMA = """
 CREATE TABLE t (id serial PRIMARY KEY, n int, at timestamptz DEFAULT CURRENT_TIMESTAMP);

@@ -5,7 +5,6 @@ import threading
 import time
 
 import pytest
-import sqlalchemy
 import sqlite_utils
 
 from holdback import advance, call, hold, release
@@ -55,6 +54,7 @@ def with_a_factory(path):
 
 
 def with_sqlalchemy(path):
+    sqlalchemy = pytest.importorskip("sqlalchemy")
     with sqlalchemy.create_engine(f"sqlite:///{path}").begin() as connection:
         connection.execute(sqlalchemy.text(WRITE))
 
