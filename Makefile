@@ -1,14 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+FLOORS := .venv-floors
 
-.PHONY: demo test lint field soak bench clean
+.PHONY: demo test floors lint field soak bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/holdback demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# The suite on the oldest release that pyproject.toml allows of each dependency.
+floors: $(FLOORS)/.dev
+	$(FLOORS)/bin/pytest -n 2 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -34,4 +39,10 @@ $(VENV)/.base: pyproject.toml
 
 $(VENV)/.dev: $(VENV)/.base
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(FLOORS)/.dev: pyproject.toml
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(PYTHON) tests/floors.py > $(FLOORS)/pins.txt
+	$(FLOORS)/bin/pip install --quiet --constraint $(FLOORS)/pins.txt --editable '.[dev]'
 	touch $@

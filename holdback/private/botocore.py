@@ -4,13 +4,19 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-import botocore.session
-from botocore.client import BaseClient
-from botocore.credentials import Credentials
-from botocore.endpoint import Endpoint
-from botocore.hooks import HierarchicalEmitter
-from botocore.retries.quota import RetryQuota
-from botocore.signers import RequestSigner
+from holdback.private.checks import checking, require, require_fields
+
+with checking("botocore", installed_by="boto3"):
+    import botocore.session
+    from botocore.client import BaseClient
+    from botocore.config import Config
+    from botocore.credentials import Credentials
+    from botocore.endpoint import Endpoint
+    from botocore.hooks import HierarchicalEmitter
+    from botocore.loaders import Loader
+    from botocore.retries.quota import RetryQuota
+    from botocore.retries.standard import RetryQuotaChecker
+    from botocore.signers import RequestSigner
 
 # Places to patch, as (owner, name).
 API_CALL: tuple[Any, str] = (BaseClient, "_make_api_call")
@@ -108,3 +114,19 @@ def after_call(client: Any, operation: Any, context: Any, http: Any, parsed: Any
     for handler in emitter._handlers.prefix_search(f"after-call.s3.{operation.name}"):
         if getattr(handler, "__name__", "") == "release_retry_quota":
             handler(context=context, http_response=http, parsed=parsed)
+
+
+with checking("botocore", installed_by="boto3"):
+    for _place in (API_CALL, SEND, SIGN, CHECK_HANDLER, SPEND_RETRY_BUDGET):
+        require(*_place)
+    require_fields(BaseClient, "_endpoint")
+    require_fields(Config, "_user_provided_options")
+    require(Endpoint, "_needs_retry")
+    require_fields(Endpoint, "http_session", "host")
+    require_fields(HierarchicalEmitter, "_lookup_cache", "_handlers")
+    require_fields(Loader, "_cache")
+    require_fields(RequestSigner, "_credentials")
+    require_fields(RetryQuota, "_available_capacity", "_max_capacity")
+    require(RetryQuotaChecker, "release_retry_quota")
+    require_fields(botocore.session.Session, "_events", "_session_instance_vars")
+    has_only_stock_handlers(HierarchicalEmitter())

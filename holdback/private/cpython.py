@@ -2,6 +2,9 @@
 
 Rebinding ``time.sleep`` would miss ``from time import sleep``, default arguments and locks
 made at import time. Changing the function or the type itself reaches every reference.
+
+Importing this checks every layout that it writes to, by reading alone, and then tries each
+kind of change on an object of its own.
 """
 
 import _thread
@@ -9,9 +12,19 @@ import ctypes
 import gc
 import inspect
 import struct
+import sys
+import sysconfig
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
+
+from holdback.private.checks import PYTHON, checking, expect
+
+with checking(PYTHON):
+    expect(sys.implementation.name == "cpython", f"this is {sys.implementation.name}")
+    # Other threads would run while a function is half rewritten.
+    expect(not sysconfig.get_config_var("Py_GIL_DISABLED"), "this is a free-threaded build")
 
 _api = ctypes.PyDLL(None)
 _WORD = struct.calcsize("P")
@@ -23,7 +36,8 @@ _SLOT_SETATTRO = 69
 
 
 def _function(name: str, returns: Any, *takes: Any) -> Any:
-    return ctypes.PYFUNCTYPE(returns, *takes)((name, _api))
+    with checking(PYTHON):
+        return ctypes.PYFUNCTYPE(returns, *takes)((name, _api))
 
 
 _new_builtin = _function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
@@ -175,5 +189,52 @@ def bound_builtins(wanted: Callable[[Any], bool]) -> Iterator[Any]:
 def raise_in_thread(ident: int, error: type[BaseException]) -> None:
     _set_async_exc(ident, error)
 
+
+def _check_builtin_layout() -> None:
+    differs = "built-in functions have another layout in memory"
+    expect(types.BuiltinFunctionType.__basicsize__ == _HEAD + 5 * _WORD, differs)
+    definition = _MethodDef(b"probe", _OBJECT_CALL, _METH_VARARGS_KEYWORDS, None)
+    given = [ctypes.addressof(definition), id(dict), id(__name__)]
+    probe = _new_builtin(*given)
+    reference = weakref.ref(probe)
+    is_as_expected = _fields(probe).tolist() == [*given, id(reference), 0]
+    del probe  # before the definition that it points to
+    expect(is_as_expected and _fields(len)[4], differs)
+
+
+def _check_type_layout() -> None:
+    differs = "types have another layout in memory"
+    expect(type.__basicsize__ > _TP_FLAGS_OFFSET, differs)
+    for cls in (int, dict, _thread.LockType, _MethodDef):
+        expect(type_flags(cls).value == cls.__flags__, differs)
+    is_immutable = [bool(cls.__flags__ & _IMMUTABLE_TYPE) for cls in (int, _MethodDef)]
+    expect(is_immutable == [True, False], differs)
+    expect(gc.get_referents(vars(int)) == [dict(vars(int))], differs)
+    generic = ctypes.cast(_api.PyObject_GenericSetAttr, ctypes.c_void_p).value
+    expect(_get_slot(object, _SLOT_SETATTRO) == generic, differs)
+
+
+def _check_local_layout() -> None:
+    class Local(_thread._local):
+        def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
+    found = local_arguments(Local(1, b=2))
+    expect(found == ((1,), {"b": 2}), "threading.local keeps its arguments elsewhere")
+
+
+def _check_redirects() -> None:
+    for kind, probe in ((BuiltinRedirect, clone(abs)), (CodeRedirect, lambda n: -n)):
+        redirect = kind(probe, str)
+        redirect.apply()
+        during = probe(-1)
+        redirect.revert()
+        expect((during, probe(-1)) == ("-1", 1), "a function cannot be redirected in place")
+
+
+with checking(PYTHON):
+    _check_builtin_layout()
+    _check_type_layout()
+    _check_local_layout()
+    _check_redirects()
 
 real_get_ident: Callable[[], int] = clone(_thread.get_ident)

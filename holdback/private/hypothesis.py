@@ -5,22 +5,26 @@ from collections.abc import Callable
 from random import Random
 from typing import Any
 
-import hypothesis.core
-from hypothesis.control import BuildContext
-from hypothesis.errors import StopTest, UnsatisfiedAssumption
-from hypothesis.internal.conjecture.choice import choice_from_index, choice_permitted
-from hypothesis.internal.conjecture.data import ConjectureData
-from hypothesis.internal.conjecture.providers import HypothesisProvider
-from hypothesis.internal.constants_ast import Constants
-from hypothesis.stateful import Bundle, MultipleResults, RuleBasedStateMachine
-from hypothesis.strategies._internal.core import DataObject, DataStrategy
-from hypothesis.strategies._internal.lazy import unwrap_strategies
+from holdback.private.checks import checking, require, require_fields
+
+with checking("hypothesis"):
+    import hypothesis.core
+    from hypothesis.control import BuildContext
+    from hypothesis.errors import StopTest, UnsatisfiedAssumption
+    from hypothesis.internal.conjecture.choice import choice_from_index, choice_permitted
+    from hypothesis.internal.conjecture.data import ConjectureData
+    from hypothesis.internal.conjecture.providers import HypothesisProvider
+    from hypothesis.internal.constants_ast import Constants
+    from hypothesis.stateful import Bundle, MultipleResults, RuleBasedStateMachine
+    from hypothesis.strategies._internal.core import DataObject, DataStrategy
+    from hypothesis.strategies._internal.lazy import unwrap_strategies
 
 __all__ = ["DataObject", "MultipleResults"]
 
 # Raised when assume() or a filter gives up on a run.
 REJECTIONS = (UnsatisfiedAssumption, StopTest)
 EXAMPLES = "hypothesis_explicit_examples"
+_SEED = "_hypothesis_internal_use_seed"
 
 
 def is_failure(error: BaseException) -> bool:
@@ -32,7 +36,7 @@ def is_failure(error: BaseException) -> bool:
 
 def chosen_seed(machine: type) -> Any:
     """The seed from ``@seed`` or ``--hypothesis-seed``, if there is one."""
-    own = getattr(machine, "_hypothesis_internal_use_seed", None)
+    own = getattr(machine, _SEED, None)
     return hypothesis.core.global_force_seed if own is None else own
 
 
@@ -67,13 +71,16 @@ def is_data(strategy: Any) -> bool:
     return isinstance(unwrap_strategies(strategy), DataStrategy)
 
 
-def plain_bundle(strategy: Any) -> Bundle[Any] | None:
+def plain_bundle(strategy: Any) -> Any:
     """The strategy, if it gives a bundle's values as they are."""
+    if type(strategy).__name__ == "BundleReferenceStrategy":  # older releases
+        return strategy
     return strategy if isinstance(strategy, Bundle) and strategy.draw_references else None
 
 
-def bundle_accepts(bundle: Bundle[Any], value: Any) -> bool:
-    return all(condition(value) for _, condition, _ in bundle._transformations)
+def bundle_accepts(bundle: Any, value: Any) -> bool:
+    # In older releases, a filtered bundle is not a plain one.
+    return all(condition(value) for _, condition, *_ in getattr(bundle, "_transformations", ()))
 
 
 def add_to_bundle(machine: RuleBasedStateMachine, bundle: str, value: Any) -> Any:
@@ -136,3 +143,16 @@ def test_case(provider: type[Provider], is_final: bool) -> tuple[Any, Any]:
     data = ConjectureData(random=Random(0), provider=provider)
     data.max_length = 1 << 30
     return data, BuildContext(data, is_final=is_final, wrapped_test=test_case)
+
+
+with checking("hypothesis"):
+    require(hypothesis.core, "skip_exceptions_to_reraise", "failure_exceptions_to_catch")
+    require(hypothesis.core, "global_force_seed")
+    require(RuleBasedStateMachine, "_to_test_case", "setup_state", "_add_results_to_targets")
+    require_fields(RuleBasedStateMachine, "bundles", "names_to_values")
+    require_fields(Bundle, "draw_references")
+    require_fields(HypothesisProvider, "_local_constants", "_random")
+    require_fields(ConjectureData, "max_length", "hypothesis_runner")
+    # If either moved, examples or seeds would be ignored in silence.
+    _marked = hypothesis.seed(0)(hypothesis.example(0)(lambda: None))
+    require(_marked, EXAMPLES, _SEED)

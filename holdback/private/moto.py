@@ -6,12 +6,16 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
-from moto.core.base_backend import AccountSpecificBackend
-from moto.core.model_instances import model_data
-from moto.core.request import Request
-from moto.moto_api._internal import mock_random
-from moto.s3.models import FakeBucket, FakeKey, S3Backend, s3_backends
-from moto.s3.responses import S3Response
+from holdback.private.checks import checking, require, require_fields
+
+with checking("moto"):
+    from botocore.awsrequest import AWSRequest
+    from moto.core.base_backend import AccountSpecificBackend
+    from moto.core.model_instances import model_data
+    from moto.core.request import Request
+    from moto.moto_api._internal import mock_random
+    from moto.s3.models import FakeBucket, FakeKey, S3Backend, s3_backends
+    from moto.s3.responses import S3Response
 
 _ACCOUNT = "000000004242"
 _REGION = "us-east-1"
@@ -70,6 +74,14 @@ class _Response(S3Response):
         return False
 
 
+def _request(method: str, url: str, headers: dict[str, str], body: bytes) -> Any:
+    if hasattr(Request, "from_primitives"):
+        return Request.from_primitives(method, url, headers, body)
+    request = AWSRequest(method, url, headers).prepare()  # what older releases take
+    request.body, request.headers["Content-Length"] = body, str(len(body))
+    return request
+
+
 class Backend:
     def __init__(self) -> None:
         self._backend = S3Backend("aws", _ACCOUNT)
@@ -113,17 +125,17 @@ class Backend:
     ) -> tuple[int, dict[str, str], bytes]:
         """Answers a path-style request."""
         url = f"https://s3.amazonaws.com{path}{'?' * bool(query)}{query}"
-        request = Request.from_primitives(method, url, headers, body)
+        request = _request(method, url, headers, body)
         response = _Response()
         response.served = self._backend
         bucket, _, key = path[1:].partition("/")
         with self._as_only_account():
             if not bucket:
-                response.setup_class(request)
+                response.setup_class(request, url, request.headers)
                 answer = response._send_response(response.all_buckets())
             else:
                 handle = response.key_response if key else response.bucket_response
-                answer = handle(request, request.raw_url, request.headers)  # type: ignore[arg-type]
+                answer = handle(request, url, request.headers)
         status, reply_headers, content = answer
         data = content.encode() if isinstance(content, str) else content
         return status, {name: str(value) for name, value in reply_headers.items()}, data
@@ -201,3 +213,13 @@ def names(bucket: Any) -> list[str]:
 
 def set_etag(key: Any, etag: str) -> None:
     key._etag = etag
+
+
+with checking("moto"):
+    require(FakeKey, "instances_tracked", "dispose")
+    require_fields(FakeKey, "_value_buffer", "_etag", "_metadata")
+    require_fields(FakeKey, "_storage_class", "checksum_value")
+    require(S3Response, "setup_class", "_send_response", "key_response", "bucket_response")
+    require(S3Response, "all_buckets", "backend", "get_current_account", "subdomain_based_buckets")
+    require(s3_backends, "bucket_accounts")
+    require(mock_random, "getstate", "setstate", "seed")

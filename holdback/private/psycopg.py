@@ -1,9 +1,15 @@
 """psycopg's internals: its connection attempt, and the protocol of its waiting generators."""
 
-from psycopg import errors
-from psycopg.waiting import Wait
+from holdback.private.checks import checking, require
 
 CONNECT = "_connect_attempt"
 CHECK_OPEN = "_check_connection_ok"
-READ, WRITE = int(Wait.R), int(Wait.W)
-WaitTimeout = errors._WaitTimeout
+
+with checking("psycopg"):
+    from psycopg import AsyncConnection, Connection, errors, waiting
+
+    READ, WRITE = int(waiting.Wait.R), int(waiting.Wait.W)
+    WaitTimeout = errors._WaitTimeout
+    require(Connection, CONNECT, CHECK_OPEN)
+    require(AsyncConnection, CONNECT, CHECK_OPEN)
+    require(waiting, "wait", "wait_async")

@@ -8,19 +8,34 @@ import heapq
 import importlib._bootstrap
 import math
 import random
+import sys
 import tempfile
 import threading
+import time
+import types
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-Lock: Any = _thread.LockType
-RLock: Any = _thread.RLock
-Local: Any = _thread._local
-RandomBase: Any = _random.Random
-WorkItem: Any = _pool._WorkItem
-global_random: Any = random._inst
+from holdback.errors import UsageError
+from holdback.private.checks import PYTHON, checking, require, require_fields
+
+_SINCE_3_14 = sys.version_info >= (3, 14)
+_SUSPENDED_TASK = "_holdback_suspended_task"
+_asyncio_tasks: Any = asyncio.tasks
+
+with checking(PYTHON):
+    Lock: Any = _thread.LockType
+    RLock: Any = _thread.RLock
+    Local: Any = _thread._local
+    RandomBase: Any = _random.Random
+    WorkItem: Any = _pool._WorkItem
+    global_random: Any = random._inst
+    # The public name, asyncio.DefaultEventLoopPolicy, warns since 3.14.
+    LoopPolicy: Any = vars(asyncio.unix_events)["_UnixDefaultEventLoopPolicy"]
+    get_running_loop = asyncio.events._get_running_loop
+    _set_running_loop = asyncio.events._set_running_loop
 
 # Places to patch, as (owner, name).
 IMPORT: tuple[Any, str] = (importlib._bootstrap, "_find_and_load")
@@ -55,12 +70,16 @@ def forget_pool_thread(thread: threading.Thread) -> None:
 
 
 def pool_like(pool: Any) -> ThreadPoolExecutor:
-    initializer, arguments = getattr(pool, "_initializer", None), getattr(pool, "_initargs", ())
+    if _SINCE_3_14:
+        context = pool._create_worker_context()
+        initializer, arguments = context.initializer, context.initargs
+    else:
+        initializer, arguments = pool._initializer, pool._initargs
     return ThreadPoolExecutor(pool._max_workers, pool._thread_name_prefix, initializer, arguments)
 
 
 def work_function(item: Any) -> Any:
-    return item.fn if hasattr(item, "fn") else item.task[0]
+    return item.task[0] if _SINCE_3_14 else item.fn
 
 
 def unseen_exception(future: Any) -> BaseException | None:
@@ -73,9 +92,14 @@ def silence(task: Any) -> None:
     task._log_traceback = task._log_destroy_pending = False
 
 
-LoopPolicy: Any = asyncio.DefaultEventLoopPolicy
-get_running_loop = asyncio.events._get_running_loop
-set_running_loop = asyncio.events._set_running_loop
+def set_running_loop(loop: Any) -> None:
+    """Gives the real thread to another loop, or to none, even in the middle of an asyncio task."""
+    # Since 3.14 the running task belongs to the thread too. It waits on its loop meanwhile.
+    if _SINCE_3_14 and (outgoing := get_running_loop()) is not None:
+        vars(outgoing)[_SUSPENDED_TASK] = _asyncio_tasks._swap_current_task(outgoing, None)
+    _set_running_loop(loop)
+    if _SINCE_3_14 and loop is not None:
+        _asyncio_tasks._swap_current_task(loop, vars(loop).pop(_SUSPENDED_TASK, None))
 
 
 class SelectorlessLoop(asyncio.BaseEventLoop):
@@ -138,3 +162,29 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
         self._closed = True
         self._ready.clear()
         self._scheduled.clear()
+
+
+with checking(PYTHON):
+    for _place in (IMPORT, THREAD_NAME, TEMPORARY_NAMES):
+        require(*_place)
+    require(RLock, RLOCK_IS_OWNED, RLOCK_SAVE, RLOCK_RESTORE)
+    require(tempfile, "_RandomNameSequence")
+    require_fields(threading.Thread, "_target", "_ident")
+    require(_pool, "_worker", "_threads_queues")
+    require_fields(ThreadPoolExecutor, "_max_workers", "_thread_name_prefix")
+    require_fields(ThreadPoolExecutor, "_create_worker_context" if _SINCE_3_14 else "_initializer")
+    require_fields(WorkItem, "task" if _SINCE_3_14 else "fn")
+    require(asyncio.Future, "_exception", "_log_traceback")
+    require(asyncio.Task, "_log_destroy_pending")
+    require(asyncio.Handle, "_run", "_callback", "_cancelled")
+    require(asyncio.BaseEventLoop, "_run_once", "_write_to_self")
+    require_fields(asyncio.BaseEventLoop, "_ready", "_scheduled", "_closed", "_stopping")
+    if _SINCE_3_14:
+        require(asyncio.tasks, "_swap_current_task")
+
+# Patches are made for the functions that are there now, and a fake would be gone later.
+if not isinstance(time.time, types.BuiltinFunctionType):
+    raise UsageError(
+        "holdback is first used while time.time is replaced, as by freezegun or a mock. "
+        "Put `from holdback import Simulation` at the top of conftest.py."
+    )
