@@ -116,6 +116,21 @@ class _Adapter:
         self.patches: list[Patch] = []
         self.built_for: object = None
         self.applied = False
+        # Building may import a module, which applies the adapters again.
+        self.is_building = False
+
+    def prepare(self) -> bool:
+        """Builds the patches if the module has been imported, and says whether it has."""
+        module = sys.modules.get(self.module)
+        if module is None or stdlib.is_loading(module):
+            return False
+        if self.built_for is not module:
+            self.is_building = True
+            try:
+                self.patches, self.built_for = self.build(), module
+            finally:
+                self.is_building = False
+        return True
 
 
 _adapters: list[_Adapter] = []
@@ -129,7 +144,11 @@ def register(module: str) -> Callable[[Callable[[], list[Patch]]], Callable[[], 
     """
 
     def decorate(build: Callable[[], list[Patch]]) -> Callable[[], list[Patch]]:
-        _adapters.append(_Adapter(module, build))
+        _adapters.append(adapter := _Adapter(module, build))
+        if module.partition(".")[0] in sys.stdlib_module_names:
+            # Now, because by the first simulation a test may have put a fake in a function's
+            # place, and the patch would stay with the fake.
+            adapter.prepare()
         return build
 
     return decorate
@@ -144,11 +163,8 @@ def apply_registered() -> None:
     """Applies the adapters whose modules have been imported by now."""
     with acting_as(None):
         for adapter in _adapters:
-            module = sys.modules.get(adapter.module)
-            if module is not None and not adapter.applied and not stdlib.is_loading(module):
+            if not adapter.applied and not adapter.is_building and adapter.prepare():
                 adapter.applied = True
-                if adapter.built_for is not module:
-                    adapter.patches, adapter.built_for = adapter.build(), module
                 for patch in adapter.patches:
                     apply(patch)
 
