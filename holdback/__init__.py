@@ -81,6 +81,7 @@ __all__ = [
 ]
 
 # pytest imports this package in every run, for the plugin, so the names load on first use.
+# Lowest layer first: where two modules have a name, the later one is meant.
 _EXPORTING = (
     "errors",
     "core.steps",
@@ -99,7 +100,7 @@ class _Package(types.ModuleType):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         # All at once: some of them register patches, which every simulation needs.
         modules = [importlib.import_module(f"{__name__}.{each}") for each in _EXPORTING]
-        value = next(vars(module)[name] for module in modules if name in vars(module))
+        value = next(vars(module)[name] for module in modules[::-1] if name in vars(module))
         setattr(self, name, value)
         return value
 

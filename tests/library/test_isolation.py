@@ -1,9 +1,11 @@
 """A run leaves nothing behind, and other tests and plugins never notice holdback."""
 
+import ast
 import asyncio
 import contextlib
 import datetime
 import gc
+import importlib
 import os
 import random
 import sqlite3
@@ -19,8 +21,9 @@ from botocore.client import BaseClient
 from moto import mock_aws
 from moto.core.model_instances import model_data
 
+import holdback
 from holdback import call, hold, search
-from tests.helpers import COUNTER, counter, machine, put, pytest_in, python, simulate
+from tests.helpers import COUNTER, ROOT, counter, machine, put, pytest_in, python, simulate
 
 
 def what_is_there():
@@ -117,6 +120,17 @@ def test_an_unrelated_pytest_run_loads_nothing_but_the_plugin(tmp_path):
         "holdback.runner",
         "holdback.runner.options",
     }
+
+
+def test_each_public_name_is_what_type_checkers_are_told():
+    tree = ast.parse((ROOT / "holdback/__init__.py").read_text())
+    (block,) = (each for each in tree.body if isinstance(each, ast.If))
+    told = {
+        alias.name: getattr(importlib.import_module(line.module), alias.name)
+        for line in block.body
+        for alias in line.names
+    }
+    assert {name: getattr(holdback, name) for name in holdback.__all__} == told
 
 
 @pytest.mark.parametrize("first", ["import holdback.search.stored", "from holdback import *"])
