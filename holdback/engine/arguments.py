@@ -56,6 +56,14 @@ class draws:
         return f"draws({', '.join(map(quote, self.values))})"
 
 
+class Deferred:
+    """An argument that is settled only when a run reaches it, and its strategy is known."""
+
+    def decide(self, strategy: Any, machine: Any) -> Any:
+        """The argument as a step would have it. May raise ``Unavailable``."""
+        raise NotImplementedError
+
+
 class Unavailable(Exception):
     """A step's argument refers to something that this run does not have."""
 
@@ -131,6 +139,8 @@ class Arguments:
         if hypothesis.is_data(strategy):
             data = _Data(self, name, given)
             return data, data.record
+        if isinstance(given, Deferred):
+            given = given.decide(strategy, self._machine)
         bundle = hypothesis.plain_bundle(strategy)
         if bundle is not None and given is NEW:
             reference, _ = self._backend.draw(bundle, name, None)

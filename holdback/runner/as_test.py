@@ -17,8 +17,9 @@ from holdback.runner import options
 from holdback.runner.api import new_seed, run_example, run_exhaustively, shrunk
 from holdback.runner.failure import document_of, raise_failure, raise_if_misused
 from holdback.search.exhaustive import MOST_ORDERS
+from holdback.search.recall import Verdict
 from holdback.search.searcher import Limits, Searcher
-from holdback.search.stored import Stored, encode
+from holdback.search.stored import Stored, check
 
 # Real seconds between two looks at what other workers have stored.
 _LOOK_EVERY = 1
@@ -34,6 +35,7 @@ class MachineTest:
         self._stored = Stored(database, machine)
         self._unshrunk = Stored(database, machine, shrunk=False)
         self._replayed: set[bytes] = set()
+        self._set_aside = 0
         self._last_look = time.monotonic()
         self._searcher = Searcher(self._definition, self._seed(), self._asked.progress)
 
@@ -63,7 +65,8 @@ class MachineTest:
             if Phase.reuse in phases:
                 self._replay_stored("Replayed from the example database.")
                 if (unfinished := self._still_failing(self._unshrunk)) is not None:
-                    self._keep(unfinished[0], "Replayed from the example database", unfinished[1])
+                    outcome, steps, entry = unfinished
+                    self._keep(outcome, "Replayed from the example database", steps, entry)
             replayed = f"{len(examples)} example{'s' * (len(examples) != 1)}"
             if asked.exhaust is not None:
                 self._exhaust([each.steps for each in examples if not each.raises], asked.exhaust)
@@ -73,25 +76,35 @@ class MachineTest:
                 self._search()
                 searcher = self._searcher
                 asked.summary = f"{replayed}, seed {searcher.seed}, {searcher.coverage}".split("\n")
+            if self._set_aside:
+                asked.summary.append(
+                    f"{self._set_aside} stored failure(s) not replayed: the strategies have "
+                    "changed, and may no longer give their arguments. See --holdback-list."
+                )
 
-    def _still_failing(self, stored: Stored) -> tuple[Outcome, list[Step]] | None:
-        """Runs the entries not seen before, and drops those that have stopped failing."""
+    def _still_failing(self, stored: Stored) -> tuple[Outcome, list[Step], bytes] | None:
+        """Runs the entries not seen before, and drops those that no longer fail or apply."""
         __tracebackhide__ = True
         for entry, steps in stored.entries():
             if entry not in self._replayed:
                 self._replayed.add(entry)
-                outcome = play(self._definition, steps)
-                raise_if_misused(outcome)
-                is_allowed = outcome.faults.keys() <= self._definition.allowed_faults
-                if outcome.error is not None and is_allowed:
-                    return outcome, steps
+                checked = check(self._definition, entry, steps)
+                if checked.verdict is Verdict.NOT_FOUND:
+                    self._set_aside += 1
+                    continue
+                if checked.verdict is Verdict.ALLOWED:
+                    outcome = play(self._definition, checked.script)
+                    raise_if_misused(outcome)
+                    is_allowed = outcome.faults.keys() <= self._definition.allowed_faults
+                    if outcome.error is not None and is_allowed:
+                        return outcome, checked.steps, entry
                 stored.delete(entry)
         return None
 
     def _replay_stored(self, origin: str) -> None:
         __tracebackhide__ = True
         if (found := self._still_failing(self._stored)) is not None:
-            raise_failure(self._definition, *found, origin)
+            raise_failure(self._definition, *found[:2], origin)
 
     def _look_at_other_workers(self) -> None:
         __tracebackhide__ = True
@@ -108,16 +121,16 @@ class MachineTest:
         if (failing := self._searcher.find(limits, self._look_at_other_workers)) is not None:
             self._keep(failing, self._searcher.origin, failing.example())
 
-    def _keep(self, failing: Outcome, found: str, steps: list[Step]) -> None:
+    def _keep(self, failing: Outcome, found: str, steps: list[Step], entry: bytes = b"") -> None:
+        """``entry`` is the unshrunk one that it was replayed from, if there is one."""
         __tracebackhide__ = True
         raise_if_misused(failing)
         # Stored before shrinking too, so that Ctrl-C loses nothing.
-        self._unshrunk.save(steps)
-        first, origin = encode(steps), f"{found}."
+        entry, origin = entry or self._unshrunk.save(failing.script()), f"{found}."
         if Phase.shrink in self._config.phases:
             failing, steps, origin = shrunk(self._searcher, failing, found)
-        self._stored.save(steps)
-        self._unshrunk.delete(first)
+        self._stored.save(failing.script())
+        self._unshrunk.delete(entry)
         raise_failure(self._definition, failing, steps, origin)
 
     def _exhaust(self, examples: list[list[Step]], departures: int) -> None:
