@@ -11,11 +11,13 @@ from holdback.engine.arguments import drawn, draws, ref
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play
+from holdback.search.pruning import Pruner
 
 Steps = list[s.Step]
 _MOST_SECONDS = 300
 # Counted in points, so that a seed shrinks the same way on a slow machine and a fast one.
 _MOST_WORK = 3_000_000
+_FALLBACKS = 8
 _PAIRS_UP_TO = 16
 # An example of this many steps, releases aside, is not worth the costlier attempts.
 _SMALL = 4
@@ -71,6 +73,8 @@ class Shrinker:
         self._signature = failing.signature()
         self._tick = tick
         self.best = failing
+        # The first run and the latest best ones, to fall back on.
+        self._accepted = [failing]
         self.steps = failing.script()
         self.rank = _rank(failing, self.steps)
         self._tried: set[str] = set()
@@ -82,12 +86,16 @@ class Shrinker:
     def is_small(self) -> bool:
         return sum(not isinstance(step, s.release) for step in self.steps) <= _SMALL
 
+    @property
+    def _is_spent(self) -> bool:
+        return self._work > _MOST_WORK or time.monotonic() > self._deadline
+
     def _play(self, steps: Steps) -> Outcome:
         return play(self._definition, steps, patient=False, brief=not self.best.waited)
 
     def _fails(self, steps: Steps) -> Outcome | None:
         key = repr([(step, step.tag) if isinstance(step, s.release) else step for step in steps])
-        if key in self._tried or self._work > _MOST_WORK or time.monotonic() > self._deadline:
+        if key in self._tried or self._is_spent:
             return None
         self._tried.add(key)
         outcome = self._play(steps)
@@ -102,11 +110,14 @@ class Shrinker:
     def offer(self, outcome: Outcome | None) -> bool:
         if outcome is None or not self.is_same_failure(outcome):
             return False
+        if any(placed.missed and isinstance(placed.step, s.land_late) for placed in outcome.fired):
+            return False  # released before it fired, which its script would not say
         steps = outcome.script()
         rank = _rank(outcome, steps)
         if rank >= self.rank:
             return False
         self.best, self.steps, self.rank = outcome, steps, rank
+        self._accepted[1:] = [*self._accepted[1:][-_FALLBACKS:], outcome]
         return True
 
     def _attempt(self, steps: Steps) -> bool:
@@ -298,16 +309,20 @@ class Shrinker:
                     yield self._with(index, s.advance(seconds))
 
     def spell_out_releases(self) -> Outcome:
-        """The end of a run releases what is held, but a reader should see it happen."""
-        released = {step.tag for step in self.steps if isinstance(step, s.release)}
-        held = [step for step in self.steps if isinstance(step, s.hold | s.land_late)]
-        missing = [
-            s.release(step.target, tag=step.tag) for step in held if step.tag not in released
-        ]
-        outcome = self._play([*self.steps, *missing]) if missing else self.best
-        if self.is_same_failure(outcome) and outcome.faults == self.best.faults:
-            return outcome
-        return self.best
+        """The run to print: its steps replay to this failure, and none of them can be deleted."""
+        # A budget of its own, so that it is done even when the other passes were cut short.
+        self._work, self._deadline = 0, time.monotonic() + _MOST_SECONDS
+        pruner = Pruner(self._fails_as_printed)
+        pruned = next(filter(None, map(pruner.prune, reversed(self._accepted))), self.best)
+        is_unchanged = len(self._accepted) == 1 and pruned.script() == self.steps
+        return self.best if is_unchanged else pruned
+
+    def _fails_as_printed(self, steps: Steps) -> Outcome | None:
+        if self._is_spent:
+            return None
+        outcome = play(self._definition, steps)
+        self._work += len(outcome.trace) + 100
+        return outcome if self.is_same_failure(outcome) else None
 
 
 def _loosened(step: s.Step) -> s.Step:
