@@ -77,7 +77,7 @@ def test_the_guides_eventual_check():
             self.world.prepare(lambda: boto3.client("s3").put_object(Bucket="jobs", Key="queue/1"))
 
     Jobs.replay([])
-    with pytest.raises(AssertionError, match="queue/1"):
+    with pytest.raises(AssertionError, match="Broken promise: every_job_has_run"):
         Jobs.replay([call("submit")])
 
 
