@@ -21,6 +21,22 @@ class Patch(Protocol):
     def revert(self) -> None: ...
 
 
+class _BuiltinClassMethod:
+    """Stands in for a class method written in C, such as ``datetime.now``."""
+
+    def __init__(self, real: Any, replacement: Callable[..., Any]) -> None:
+        self._real, self._replacement = real, replacement
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        method = types.MethodType(self._replacement, owner)
+        if not stdlib.is_initializing_extension(sys._getframe().f_back):
+            return method
+        # An extension may keep it, and use it as the C structure that it expects.
+        builtin = self._real.__get__(None, owner)
+        apply(cpython.BuiltinRedirect(builtin, method))
+        return builtin
+
+
 class _AttributePatch:
     """Replaces a method on its class, or any attribute on its owner."""
 
@@ -34,7 +50,7 @@ class _AttributePatch:
         if found is not self._found:
             self._found = found
             if isinstance(found, types.ClassMethodDescriptorType):
-                self._replacement = classmethod(self._wrap(found))
+                self._replacement = _BuiltinClassMethod(found, self._wrap(found))
             elif isinstance(found, classmethod):
                 self._replacement = classmethod(self._wrap(found.__func__))
             else:

@@ -1,5 +1,6 @@
 """Private corners of threading, concurrent.futures, asyncio, random, tempfile and importlib."""
 
+import _imp
 import _random
 import _thread
 import asyncio
@@ -34,6 +35,8 @@ with checking(PYTHON):
     global_random: Any = random._inst
     # The public name, asyncio.DefaultEventLoopPolicy, warns since 3.14.
     LoopPolicy: Any = vars(asyncio.unix_events)["_UnixDefaultEventLoopPolicy"]
+    _IMPORT_RELAY = vars(importlib._bootstrap)["_call_with_frames_removed"].__code__
+    _EXTENSION_LOADERS = (_imp.create_dynamic, _imp.exec_dynamic)
     get_running_loop = asyncio.events._get_running_loop
     _set_running_loop = asyncio.events._set_running_loop
 
@@ -46,6 +49,13 @@ RLOCK_IS_OWNED, RLOCK_SAVE, RLOCK_RESTORE = "_is_owned", "_release_save", "_acqu
 
 def is_loading(module: Any) -> bool:
     return bool(getattr(getattr(module, "__spec__", None), "_initializing", False))
+
+
+def is_initializing_extension(frame: types.FrameType | None) -> bool:
+    """Whether what this frame calls is the start-up code of a module written in C."""
+    if frame is None or frame.f_code is not _IMPORT_RELAY:
+        return False
+    return frame.f_locals["f"] in _EXTENSION_LOADERS
 
 
 def temporary_names() -> Iterator[str]:
