@@ -71,16 +71,13 @@ def is_data(strategy: Any) -> bool:
     return isinstance(unwrap_strategies(strategy), DataStrategy)
 
 
-def plain_bundle(strategy: Any) -> Any:
+def plain_bundle(strategy: Any) -> Bundle[Any] | None:
     """The strategy, if it gives a bundle's values as they are."""
-    if type(strategy).__name__ == "BundleReferenceStrategy":  # older releases
-        return strategy
     return strategy if isinstance(strategy, Bundle) and strategy.draw_references else None
 
 
-def bundle_accepts(bundle: Any, value: Any) -> bool:
-    # In older releases, a filtered bundle is not a plain one.
-    return all(condition(value) for _, condition, *_ in getattr(bundle, "_transformations", ()))
+def bundle_accepts(bundle: Bundle[Any], value: Any) -> bool:
+    return all(condition(value) for _, condition, _ in bundle._transformations)
 
 
 def add_to_bundle(machine: RuleBasedStateMachine, bundle: str, value: Any) -> Any:
@@ -150,7 +147,7 @@ with checking("hypothesis"):
     require(hypothesis.core, "global_force_seed")
     require(RuleBasedStateMachine, "_to_test_case", "setup_state", "_add_results_to_targets")
     require_fields(RuleBasedStateMachine, "bundles", "names_to_values")
-    require_fields(Bundle, "draw_references")
+    require_fields(Bundle, "draw_references", "_transformations")
     require_fields(HypothesisProvider, "_local_constants", "_random")
     require_fields(ConjectureData, "max_length", "hypothesis_runner")
     # If either moved, examples or seeds would be ignored in silence.
