@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         land_late,
         lose_reply,
         outage,
+        prefer,
         release,
         reseed,
         restart,
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     )
     from holdback.engine.arguments import drawn, draws, ref
     from holdback.engine.machine import eventually
-    from holdback.engine.world import Call, Node, World, has_postgres
+    from holdback.engine.world import Call, Node
     from holdback.errors import (
         Deadlock,
         Escape,
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from holdback.runner.api import ExhaustResult, SearchResult, exhaust, search
     from holdback.runner.failure import Failure
     from holdback.runner.simulation import Simulation
+    from holdback.runner.world import World, has_postgres
 
 __all__ = [
     "Call",
@@ -72,6 +74,7 @@ __all__ = [
     "land_late",
     "lose_reply",
     "outage",
+    "prefer",
     "ref",
     "release",
     "reseed",
@@ -91,6 +94,7 @@ _EXPORTING = (
     "runner.api",
     "runner.failure",
     "runner.simulation",
+    "runner.world",
 )
 
 

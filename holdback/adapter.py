@@ -1,57 +1,66 @@
-"""The public seam for adapters. holdback's own adapters are written against it too."""
+"""The one seam for stores. holdback's own use nothing else of it."""
 
+from collections.abc import Callable
+
+from holdback.core import regions, scheduler
 from holdback.core.clock import EPOCH, SECOND
-from holdback.core.context import acting_as, current_scheduler, current_task, is_simulating_thread
-from holdback.core.frames import Source, is_ours, is_program, program_source
-from holdback.core.injected import injected, is_injected
-from holdback.core.patching import (
-    Patch,
-    apply_registered,
-    intercept,
-    register,
-    replace,
-    simulate,
-    simulate_function,
-)
+from holdback.core.context import acting_as
+from holdback.core.frames import is_trusted
+from holdback.core.injected import injected
+from holdback.core.patching import Patch, intercept, register, replace, simulate
+from holdback.core.points import Point
+from holdback.core.regions import Regions
 from holdback.core.requests import Request
-from holdback.core.scheduler import Scheduler
-from holdback.core.steps import fail, land_late, lose_reply
-from holdback.core.task import Process, Task, wake_all
-from holdback.core.traps import IN_FLIGHT
-from holdback.core.watchdog import waiting_for_real
+from holdback.core.store import Store, Table
+from holdback.core.view import Process, Scheduler, Task, wake_all
+from holdback.errors import Escape, Stuck, UsageError
+from holdback.process.clock import wall_time
+from holdback.process.entropy import random_bytes, unnoticed
+from holdback.process.event_loop import beside_loop
+from holdback.process.files import note_written, scratch_parent, world_path
+from holdback.process.guards import escape, refuse, refuse_outside_tasks
+from holdback.process.imports import rebind_methods_of
+from holdback.process.threads import is_own_thread
 
-# A table for the step-through page: its column names, then its rows.
-Table = tuple[list[str], list[list[object]]]
+current_task: Callable[[], Task | None] = scheduler.current_task
+current_scheduler: Callable[[], Scheduler | None] = scheduler.current_scheduler
 
 __all__ = [
     "EPOCH",
-    "IN_FLIGHT",
     "SECOND",
+    "Escape",
     "Patch",
+    "Point",
     "Process",
+    "Regions",
     "Request",
     "Scheduler",
-    "Source",
+    "Store",
+    "Stuck",
     "Table",
     "Task",
+    "UsageError",
     "acting_as",
-    "apply_registered",
+    "beside_loop",
     "current_scheduler",
     "current_task",
-    "fail",
+    "escape",
     "injected",
     "intercept",
-    "is_injected",
-    "is_ours",
-    "is_program",
-    "is_simulating_thread",
-    "land_late",
-    "lose_reply",
-    "program_source",
+    "is_own_thread",
+    "is_trusted",
+    "note_written",
+    "random_bytes",
+    "rebind_methods_of",
+    "refuse",
+    "refuse_outside_tasks",
+    "regions",
     "register",
     "replace",
+    "scratch_parent",
     "simulate",
-    "simulate_function",
-    "waiting_for_real",
+    "unnoticed",
     "wake_all",
+    "wall_time",
+    "world_path",
 ]

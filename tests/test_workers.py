@@ -19,10 +19,10 @@ from hypothesis import settings
 from hypothesis.extra.redis import RedisExampleDatabase
 from redis import Redis
 
-from holdback.search import explorer
+from holdback.search.strategies import aimed_departures
 
 if os.environ["PYTEST_XDIST_WORKER"] != "gw0":
-    explorer._MOST_HELD = 0
+    aimed_departures._MOST_HELD = 0
 TestCounter.settings = settings(database=RedisExampleDatabase(Redis("127.0.0.1", %d)))
 """
 

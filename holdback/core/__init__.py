@@ -1,1 +1,1 @@
-"""Tasks, the scheduler, steps and the trace. Nothing here knows Hypothesis or any store."""
+"""Tasks, the scheduler, points, steps and the trace. Nothing here names a library or a store."""

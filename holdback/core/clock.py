@@ -26,6 +26,7 @@ class Timer:
 
 class Clock:
     def __init__(self) -> None:
+        # Never goes back, and never passes a timer that has not fired.
         self.elapsed = 0
         self.skews: dict[str, int] = {}
         self.was_read = False
@@ -37,7 +38,7 @@ class Clock:
     def now(self) -> float:
         return EPOCH + self.elapsed / SECOND
 
-    def wall(self, node: str) -> int:
+    def wall(self, node: str = "") -> int:
         """What the node believes the time to be, in microseconds since 1970."""
         return EPOCH * SECOND + self.elapsed + self.skews.get(node, 0)
 

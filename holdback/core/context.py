@@ -1,37 +1,23 @@
-"""Which simulated task, if any, is running on the calling thread."""
+"""What is running on the simulating thread. ``scheduler.current_task`` is the typed way to ask."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from typing import Any
 
 from holdback.private.cpython import real_get_ident
-
-if TYPE_CHECKING:
-    from holdback.core.scheduler import Scheduler
-    from holdback.core.task import Task
 
 
 class _Active:
     __slots__ = ("scheduler", "task", "thread")
 
     def __init__(self) -> None:
-        self.scheduler: Scheduler | None = None
-        self.task: Task | None = None
+        # Set for a whole session. The other two mean something only on this real thread.
         self.thread = 0
+        # Set during a run.
+        self.scheduler: Any = None
+        # Set only during a run, and None in the machine's own code.
+        self.task: Any = None
 
 
 active = _Active()
-
-
-def current_task() -> Task | None:
-    """The running task; None in rules, in checks and on every other real thread."""
-    task = active.task
-    return task if task is not None and real_get_ident() == active.thread else None
-
-
-def current_scheduler() -> Scheduler | None:
-    """The scheduler of the run in progress, from its tasks and from the machine's own code."""
-    return active.scheduler if real_get_ident() == active.thread else None
 
 
 def is_simulating_thread() -> bool:
@@ -44,7 +30,7 @@ class acting_as:
 
     __slots__ = ("_previous", "_task")
 
-    def __init__(self, task: Task | None) -> None:
+    def __init__(self, task: object) -> None:
         self._task = task
 
     def __enter__(self) -> None:

@@ -1,24 +1,60 @@
-"""Tells the tested program's stack frames from holdback's and the standard library's."""
+"""Tells the tested program's stack frames from holdback's and from trusted modules'."""
 
-import functools
+import enum
+import inspect
 import linecache
 import os
-import sysconfig
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType, TracebackType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_STDLIB = sysconfig.get_path("stdlib") + os.sep
-# Clients and helpers whose lines say less than the line that called them.
-_PLUMBING = tuple(
-    f"{os.sep}site-packages{os.sep}{name}{os.sep}"
-    for name in (
-        *("boto3", "botocore", "s3transfer", "urllib3", "dateutil", "moto", "werkzeug"),
-        *("psycopg", "psycopg_pool", "sqlalchemy", "sqlite_utils", "loguru", "structlog"),
-        *("hypothesis", "_pytest", "pluggy", "coverage"),
-    )
-)
+
+
+class Role(enum.Enum):
+    PROGRAM = enum.auto()
+    # Its own locks are not explored, and its lines say less than the line that called it.
+    TRUSTED = enum.auto()
+    # It only acts for its caller, as holdback's patches and ExitStack do.
+    RELAY = enum.auto()
+
+
+class _Roles(dict[object, Role]):
+    """By module name, so that it does not matter where a package is installed."""
+
+    trusted: Sequence[str] = ()
+
+    def __missing__(self, module: object) -> Role:
+        package = str(module).partition(".")[0]
+        if package in ("holdback", "contextlib"):
+            self[module] = Role.RELAY
+        elif package in sys.stdlib_module_names or any(
+            f"{module}.".startswith(f"{name}.") for name in self.trusted
+        ):
+            self[module] = Role.TRUSTED
+        else:
+            self[module] = Role.PROGRAM
+        return self[module]
+
+
+_roles = _Roles()
+role_of = _roles.__getitem__
+
+
+def trust(modules: Sequence[str]) -> None:
+    """From now on these, their submodules and the standard library are the trusted ones."""
+    if modules != _roles.trusted:
+        _roles.trusted = modules
+        _roles.clear()
+
+
+def is_trusted(module: str) -> bool:
+    return _roles[module] is Role.TRUSTED
+
+
+def module_of(frame: FrameType) -> object:
+    return frame.f_globals.get("__name__")
 
 
 class Source(NamedTuple):
@@ -40,16 +76,27 @@ class Source(NamedTuple):
 
 
 def is_ours(file: str) -> bool:
-    return file.startswith((_OURS, "<hypothesis"))
+    return file.startswith(_OURS)
 
 
-@functools.cache
-def is_program(file: str) -> bool:
-    if is_ours(file) or file.startswith("<frozen"):
-        return False
-    if "site-packages" in file:
-        return not any(name in file for name in _PLUMBING)
-    return not file.startswith(_STDLIB)
+def is_program(frame: FrameType) -> bool:
+    # A redirected function runs code of ours among its own module's globals.
+    return _roles[module_of(frame)] is Role.PROGRAM and not is_ours(frame.f_code.co_filename)
+
+
+def variables(frame: FrameType) -> dict[str, Any]:
+    found = frame.f_locals
+    copy = dict(found)
+    if type(found) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        found.clear()  # before 3.13 the frame keeps this snapshot, and it the values
+    return copy
+
+
+def attributes(instance: object) -> dict[str, Any]:
+    """Those in its ``__dict__`` and its slots, whatever its class does about ``getattr``."""
+    state: Any = object.__getstate__(instance)
+    own, slots = state if isinstance(state, tuple) else (state, None)
+    return (own or {}) | (slots or {})
 
 
 def walk(frame: FrameType | None) -> Iterator[FrameType]:
@@ -64,12 +111,12 @@ def source_of(frame: FrameType) -> Source:
 
 def program_source(frame: FrameType | None) -> Source | None:
     """The innermost line of the tested program at or above ``frame``."""
-    return next((source_of(f) for f in walk(frame) if is_program(f.f_code.co_filename)), None)
+    return next((source_of(f) for f in walk(frame) if is_program(f)), None)
 
 
 def format_stack(stack: list[FrameType], indent: str = "    ") -> str:
     frames = [f for f in stack if not is_ours(f.f_code.co_filename)]
-    shown = [f for f in frames if is_program(f.f_code.co_filename)] or frames
+    shown = [f for f in frames if is_program(f)] or frames
     sources = [source_of(f) for f in shown[-12:]]
     return "\n".join(f"{indent}{s} in {s.function}: {s.text}" for s in sources)
 
@@ -82,13 +129,13 @@ def traceback_of(stack: list[FrameType]) -> TracebackType | None:
     return traceback
 
 
-def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
-    """Leaves them in only if they are all there is: then the fault is holdback's own."""
+def without(
+    traceback: TracebackType | None, is_hidden: Callable[[FrameType], bool]
+) -> TracebackType | None:
+    """Leaves those frames in only if they are all there is: then the fault is in them."""
     whole, kept = traceback, []
     while traceback is not None:
-        code = traceback.tb_frame.f_code
-        hidden = is_ours(code.co_filename) or "hypothesis" + os.sep + "stateful" in code.co_filename
-        if not hidden and not code.co_filename.startswith("<hypothesis"):
+        if not is_hidden(traceback.tb_frame):
             kept.append(traceback)
         traceback = traceback.tb_next
     for entry in reversed(kept):

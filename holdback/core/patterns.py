@@ -2,6 +2,7 @@
 
 import functools
 
+from holdback.core.points import REPLY
 from holdback.core.trace import Event
 from holdback.errors import UsageError
 
@@ -38,13 +39,15 @@ class Pattern:
                 'as in "n1: PUT jobs/*" or "n1/worker: PUT jobs/*".'
             )
         node, _, task = who.partition("/")
+        self.at_its_reply = f"{who}: {REPLY}{what}"
+        self.on_any_node = f"*/{task or '*'}: {what}"
         self._node, self._task, self._what = _Glob(node), _Glob(task or "*"), _Glob(what)
 
-    def matches(self, point: Event) -> bool:
+    def matches(self, event: Event) -> bool:
         return (
-            self._what.matches(point.what)
-            and self._node.matches(point.node)
-            and self._task.matches(point.task)
+            self._what.matches(event.what)
+            and self._node.matches(event.node)
+            and self._task.matches(event.task)
         )
 
 
@@ -53,5 +56,5 @@ def pattern(text: str) -> Pattern:
     return Pattern(text)
 
 
-def exact_name(point: Event) -> str:
-    return f"{point.node}/{point.task}: {point.what}"
+def exact_name(event: Event) -> str:
+    return f"{event.node}/{event.task}: {event.what}"

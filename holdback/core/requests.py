@@ -1,13 +1,15 @@
 """A request to a remote store: two points, and every way in which it can go wrong."""
 
 from collections.abc import Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from holdback.core.context import acting_as
+from holdback.core import regions, view
 from holdback.core.injected import injected
-from holdback.core.steps import fail, land_late
-from holdback.core.task import Task
-from holdback.core.traps import IN_FLIGHT
+from holdback.core.points import Point
+from holdback.core.regions import Regions
+from holdback.core.scheduler import Task
+from holdback.core.steps import REQUEST_FAULTS, fail, land_late
+from holdback.core.trace import Event
 
 T = TypeVar("T")
 
@@ -16,19 +18,37 @@ class Request(Generic[T]):
     """Subclass this for a store, and ``send`` one for each attempt that a client makes."""
 
     store = "store"
+    faults: tuple[str, ...] = REQUEST_FAULTS
     # The ways in which fail() may fail it. "refused" is also what an outage does.
     errors: tuple[str, ...] = ("dropped", "refused")
-    # Simulated seconds after which the client gives up on a reply.
+    # Simulated seconds until the client gives up on a reply; 0 if it learns at once.
     timeout: float = 60.0
+    # Whether the task can be held again between the effect and the reply.
+    has_reply = True
+    # Whether a report may fold it away, and what a report shows beside it.
+    is_routine = False
+    detail: dict[str, Any] | None = None
 
-    def __init__(self, what: str, resource: Hashable = None, writes: bool = False) -> None:
-        self.what = what
-        self.resource = resource
-        self.writes = writes
+    def __init__(
+        self, what: str, resource: Hashable = None, writes: bool = False, subject: str = ""
+    ) -> None:
+        """``what`` is the verb. Without a ``resource``, it may touch anything in the store."""
+        self.what, self.subject, self.resource, self.writes = what, subject, resource, writes
+
+    def touches(self) -> tuple[Regions, Regions]:
+        """What it reads and what it writes. Override this for several keys, or a range."""
+        store, resource = self.store, self.resource
+        region = regions.whole(store) if resource is None else regions.key(store, str(resource))
+        return ((), (region,)) if self.writes else ((region,), ())
 
     def apply(self) -> T:
-        """Makes the request take effect, and returns the store's reply."""
+        """Makes the request take effect at once, and returns the store's reply."""
         raise NotImplementedError
+
+    def perform(self, task: view.Task) -> T:
+        """Override this in place of ``apply`` if the store may make the task wait."""
+        with task.scheduler.as_server():
+            return self.apply()
 
     def describe(self, reply: T) -> str:
         """The reply in a few words, for the trace. Two runs of the same steps must agree."""
@@ -42,35 +62,53 @@ class Request(Generic[T]):
         """What the client gets for one of ``errors``, or for "timeout"."""
         return TimeoutError(self.what) if error == "timeout" else ConnectionError(error)
 
-    def send(self, task: Task) -> T:
+    def send(self, task: view.Task) -> T:
+        assert isinstance(task, Task)
         scheduler = task.scheduler
-        offered = _offered(self.errors)
-        task.data[IN_FLIGHT] = lambda: self._land(task)
-        try:
-            event = task.point(self.what, self.resource, self.writes, self.store, offered)
-        finally:
-            task.data.pop(IN_FLIGHT, None)
-        fault = task.fault
+        point = Point(
+            *("request", self.what, self.subject, *self.touches(), self.store, ""),
+            *(self.faults, self.errors, self.is_routine, scheduler.new_request()),
+        )
+
+        def land() -> None:
+            self._land(task, point)
+
+        event = task.reach(point, land if "late_effect" in self.faults else None)
+        event.detail, placed = self.detail, task.fault
+        fault = placed and placed.step
         if isinstance(fault, fail):
-            event.result = f"fails: {fault.error}"
+            event.fate, event.result = "failed", f"fails: {fault.error}"
             return self._fail(fault.error)
-        if isinstance(fault, land_late):
-            event.result = "delayed on its way"
-            scheduler.traps.detach(task, lambda: self._land(task))
-            return self._time_out(task)
+        if placed is not None and isinstance(fault, land_late):
+            event.fate, event.result = "delayed", "delayed on its way"
+            if placed.released:
+                placed.missed = True
+                land()
+            else:
+                placed.in_flight.append(land)
+            return self._time_out(task, point)
         if scheduler.unreachable(task.process.node):
-            event.result = "fails: outage"
+            event.fate, event.result = "failed", "fails: outage"
             return self._fail("refused")
-        with acting_as(scheduler.server):
-            reply = self.apply()
+        reply, event = self._take_effect(task, event)
+        if fault is not None:
+            event.fate, event.result = "unanswered", f"{event.result}, reply lost"
+            return self._time_out(task, point)
+        if self.has_reply:
+            task.reach(point.at("reply"))
+        return reply
+
+    def _take_effect(self, task: Task, event: Event) -> tuple[T, Event]:
+        """The reply, and the event that has it: a later one, if the request had to wait."""
+        trace, event.result = task.scheduler.trace, "waits"
+        steps = len(trace)
+        reply = self.perform(task)
+        if len(trace) > steps:
+            event = task.record("resumed", f"goes on with {event.what}", point=event.point)
         event.result = self.describe(reply)
         if self.changed(reply):
             task.made_progress()
-        if fault is not None:
-            event.result += ", reply lost"
-            return self._time_out(task)
-        task.point(f"reply to {self.what}", self.resource, False, self.store)
-        return reply
+        return reply, event
 
     def _fail(self, error: str) -> T:
         outcome = self.failure(error)
@@ -78,24 +116,15 @@ class Request(Generic[T]):
             raise injected(outcome)
         return outcome
 
-    def _time_out(self, task: Task) -> T:
-        task.wait(f"the reply to {self.what}", task.scheduler.timing_out, self.timeout)
-        task.record("note", f"gives up on {self.what}", "timeout")
+    def _time_out(self, task: Task, point: Point) -> T:
+        if self.timeout:
+            task.wait(f"the reply to {point.text}", task.scheduler.timing_out, self.timeout)
+            task.record("timeout", f"gives up on {point.text}", "timeout")
         return self._fail("timeout")
 
-    def _land(self, task: Task) -> None:
-        scheduler = task.scheduler
-        event = task.event("note", f"{self.what} lands")
-        event.store, event.resource, event.writes = self.store, self.resource, self.writes
-        scheduler.record(event)
-        with acting_as(scheduler.server):
+    def _land(self, task: Task, point: Point) -> None:
+        landing = point.at("landing")
+        event = task.event("landing", landing.text, point=landing)
+        task.scheduler.record(event)
+        with task.scheduler.as_server():
             event.result = self.describe(self.apply())
-
-
-_OFFERS: dict[tuple[str, ...], tuple[str, ...]] = {}
-
-
-def _offered(errors: tuple[str, ...]) -> tuple[str, ...]:
-    if errors not in _OFFERS:
-        _OFFERS[errors] = (*(f"error:{error}" for error in errors), "lost_reply", "late_effect")
-    return _OFFERS[errors]

@@ -1,83 +1,415 @@
-"""Runs ready tasks in a fixed order: each goes on until it blocks, first come first served."""
+"""Tasks, which are greenlets, and the scheduler that runs each until it blocks or is held.
+
+``view.py`` describes the methods that stores use too.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import sys
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, NoReturn, TypeVar
 
-from greenlet import getcurrent
+from greenlet import getcurrent, greenlet
 
+from holdback.core import frames, idleness, regions
 from holdback.core.clock import Clock
 from holdback.core.context import acting_as, active
 from holdback.core.injected import is_injected
-from holdback.core.task import Process, Task
-from holdback.core.trace import Event
-from holdback.core.traps import Traps
+from holdback.core.points import NOWHERE, Point
+from holdback.core.ready import Identity, Picks
+from holdback.core.trace import Event, Kind
+from holdback.core.traps import Placed, Traps
+from holdback.core.view import wake_all
 from holdback.errors import LimitExceeded
+from holdback.private.cpython import real_get_ident
 
 T = TypeVar("T")
+Blockers = Callable[[], Iterable[tuple["Task", str]]]
+
+# Kills that a task may swallow before it is abandoned.
+_KILL_ATTEMPTS = 100
+# Freeing a suspended greenlet would run it again, outside any simulation.
+_abandoned: list[greenlet] = []
+
+
+def current_task() -> Task | None:
+    """The running task; None in rules, in checks and on every other real thread."""
+    task: Task | None = active.task
+    return task if task is not None and real_get_ident() == active.thread else None
+
+
+def running_task() -> Task:
+    """For code that only tasks run."""
+    task = current_task()
+    assert task is not None
+    return task
+
+
+def current_scheduler() -> Scheduler | None:
+    """The scheduler of the run in progress, from its tasks and from the machine's own code."""
+    return active.scheduler if real_get_ident() == active.thread else None
+
+
+class Killed(BaseException):
+    """Unwinds a task once its run is over. Nothing that it does then reaches the world."""
+
+
+class Process:
+    """One life of a node, from a start to a crash."""
+
+    def __init__(self, node: str, life: int, pid: int) -> None:
+        self.node, self.life, self.pid = node, life, pid
+        # Once false it stays so, and the tasks run again only to be unwound, after the run.
+        self.alive = True
+        # Those that have not finished, oldest first.
+        self.tasks: dict[Task, None] = {}
+        # How many tasks of each name it has started.
+        self.started: dict[str, int] = {}
+        self.data: dict[object, Any] = {}
+        self.on_death: list[Callable[[], None]] = []
+        # Called with the cause when it stops by itself. Only a node's process has one.
+        self.on_exit: Callable[[str], None] | None = None
+
+
+@dataclass(slots=True)
+class Wait:
+    what: str
+    blockers: Blockers | None
+    timed: bool
+
+
+class _Depth:
+    """A block that may be entered within itself, and is true inside."""
+
+    __slots__ = ("depth",)
+
+    def __init__(self) -> None:
+        self.depth = 0
+
+    def __enter__(self) -> None:
+        self.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.depth -= 1
+
+    def __bool__(self) -> bool:
+        return self.depth > 0
+
+
+class Task:
+    """One thread of control. It is running, ready, waiting, held or finished: exactly one."""
+
+    def __init__(
+        self, scheduler: Scheduler, process: Process, name: str, body: Callable[[], object] | None
+    ) -> None:
+        """Without a body it never runs, and is only for ``acting_as``."""
+        self.scheduler, self.process = scheduler, process
+        nth = process.started[name] = process.started.get(name, 0) + 1
+        self.identity = Identity(process.node, process.life, name, nth)
+        self.id = scheduler.new_number()
+        # Whose steps it takes now: a pool's worker or an event loop takes its work's in turn.
+        self.name, self.lane = name, self.id
+        self.untraced = _Depth()
+        self.data: dict[object, Any] = {}
+        self.waiting: Wait | None = None
+        self.held_at: Point | None = None
+        self.finished = False
+        self.joiners: list[Task] = []
+        # The fault that the request at its last point has met, for the sender to act out.
+        self.fault: Placed | None = None
+        # Called with False before every switch away from the task, and True after each back.
+        self.on_switch: Callable[[bool], None] | None = None
+        # Where the task was made, for events that have no line of the program under them.
+        self.origin: frames.Source | None = None
+        # The frames of the coroutine that it waits for, and of all those that it runs.
+        self.awaited_frames: Callable[[], list[FrameType]] | None = None
+        self.loop_frames: Callable[[], list[FrameType]] | None = None
+        self.streak = idleness.Streak(scheduler.idleness)
+        self.greenlet = greenlet(self._main, scheduler.driver)
+        self._body, self._runs = body, body is not None
+        self._last_point = NOWHERE
+        self._woken = False
+        self._kills = 0
+
+    @property
+    def label(self) -> str:
+        return f"{self.process.node}/{self.name}"
+
+    @property
+    def frame(self) -> FrameType | None:
+        return sys._getframe(1) if active.task is self else self.greenlet.gr_frame
+
+    def stack(self) -> list[FrameType]:
+        """For reports. Outermost first."""
+        return self.awaited_frames() if self.awaited_frames else [*frames.walk(self.frame)][::-1]
+
+    def live_frames(self) -> list[FrameType]:
+        return self.stack() + (self.loop_frames() if self.loop_frames else [])
+
+    def _main(self, *_: object) -> None:
+        body, self._body = self._body, None
+        try:
+            if body is not None:
+                body()
+        except BaseException as error:
+            if self.process.alive:
+                self.record("raise", "raises", type(error).__name__)
+                if not is_injected(error):
+                    self.scheduler.fail(error)
+        finally:
+            del body
+            self.data.clear()
+            self.finished = True
+            del self.process.tasks[self]
+            self.scheduler.tasks_alive -= 1
+            wake_all(self.joiners)
+
+    def reach(self, point: Point, land: Callable[[], None] | None = None) -> Event:
+        """``land`` applies a request that was held here, should its process die meanwhile."""
+        process, scheduler = self.process, self.scheduler
+        event = Event("point", process.node, self.name, self.lane, point.text, point)
+        self.fault = None
+        if not process.alive:
+            self.die()
+        if self.untraced.depth or scheduler.is_preparing:
+            return event
+        self._last_point, streak = point, self.streak
+        streak.readings = 0
+        if point.store:
+            streak.is_timed = True
+            streak.left -= idleness.REQUEST_COST if point.faults else 1
+        else:
+            streak.left -= 1
+        if streak.left < 0:
+            streak.look(self)
+        if scheduler.invariants is not None:
+            scheduler.check()
+        if scheduler.error is not None:
+            self.suspend()
+        if scheduler.detailed:
+            event.source = frames.program_source(sys._getframe()) or self.origin
+        if caught := scheduler.traps.arrive(self, event):
+            hold, fault = caught
+            if hold is not None:
+                hold.in_flight += [land] if land else []
+                self.held_at = point
+                self.record("held", point.text, point=point)
+                self.suspend()
+            self.fault = fault
+        scheduler.record(event)
+        return event
+
+    def point(self, what: str, resource: Hashable = None, writes: bool = False) -> Event:
+        touched = () if resource is None else (regions.whole(resource),)
+        return self.reach(Point("sync", what, "", touched * (not writes), touched * bool(writes)))
+
+    def event(self, kind: Kind, what: str, result: str = "", point: Point = NOWHERE) -> Event:
+        event = Event(kind, self.process.node, self.name, self.lane, what, point)
+        event.result = result
+        if self.scheduler.detailed:
+            event.source = frames.program_source(self.frame) or self.origin
+        return event
+
+    def record(self, kind: Kind, what: str, result: str = "", point: Point = NOWHERE) -> Event:
+        """Adds an event to the trace without being a point."""
+        event = self.event(kind, what, result, point)
+        if not self.scheduler.is_preparing and self.process.alive:
+            self.scheduler.record(event)
+        return event
+
+    def wait(
+        self,
+        what: str,
+        queue: list[Any] | None = None,
+        timeout: float | None = None,
+        blockers: Blockers | None = None,
+    ) -> bool:
+        if blockers is not None:
+            self.record("wait", what, point=self._last_point)
+            if timeout is None:
+                self.scheduler.untimed_waiters.append(self)
+        self.streak.reset()
+        return self.block(what, queue, timeout, blockers)
+
+    def block(
+        self,
+        what: str,
+        queue: list[Any] | None,
+        timeout: float | None,
+        blockers: Blockers | None = None,
+    ) -> bool:
+        """``wait``, with no mark on the trace or on the task's streak."""
+        self.stop_if_dead()
+        self.waiting, self._woken = Wait(what, blockers, timeout is not None), False
+        timer = None if timeout is None else self.scheduler.clock.call_later(timeout, self._resume)
+        if queue is not None:
+            queue.append(self)
+        try:
+            self.suspend()
+        finally:
+            self.waiting = None
+            if timer is not None:
+                timer.cancel()
+            if queue is not None and not self._woken and self in queue:
+                queue.remove(self)
+        return self._woken
+
+    def wake(self) -> None:
+        if self.waiting is not None:
+            self._woken = True
+            self._resume()
+
+    def _resume(self) -> None:
+        if self.waiting is not None:
+            self.waiting = None
+            self.scheduler.ready.append(self)
+
+    def end_hold(self) -> None:
+        self.held_at = None
+        self.scheduler.ready.append(self)
+
+    def sleep(self, seconds: float) -> None:
+        if seconds > 0:
+            self.wait(f"the end of a sleep of {seconds:g} s", timeout=seconds)
+        else:
+            self.give_way()
+
+    def give_way(self) -> None:
+        """Goes behind the other ready tasks."""
+        self.stop_if_dead()
+        if self.scheduler.ready:
+            self.scheduler.ready.append(self)
+            self.suspend()
+
+    def made_progress(self) -> None:
+        self.streak.reset()
+
+    def read_clock(self) -> None:
+        self.scheduler.clock.was_read = True
+        if not self.untraced.depth:
+            streak = self.streak
+            streak.is_timed = True
+            streak.readings += 1
+            if streak.readings > idleness.SLICE:
+                streak.look(self)
+
+    def stop_if_dead(self) -> None:
+        if not self.process.alive:
+            self.die()
+
+    def fail(self, error: BaseException) -> NoReturn:
+        if self.process.alive:
+            self.scheduler.fail(error.with_traceback(frames.traceback_of(self.stack())))
+            self.suspend()
+        self.die()
+
+    def suspend(self) -> None:
+        # Not always the greenlet that the task began on: a program may have greenlets too.
+        self.greenlet = getcurrent()
+        on_switch = self.on_switch
+        if on_switch is not None:
+            on_switch(False)
+        self.scheduler.driver.switch()
+        if on_switch is not None:
+            on_switch(True)
+        if not self.process.alive:
+            self.die()
+
+    def die(self) -> NoReturn:
+        self._kills += self._runs
+        while self._kills > _KILL_ATTEMPTS and getcurrent() is not self.scheduler.driver:
+            _abandoned.append(getcurrent())
+            self.scheduler.driver.switch()
+        raise Killed
 
 
 class Scheduler:
     """One run's tasks, clock and trace."""
 
     def __init__(self, max_steps: int, max_tasks: int, detailed: bool = False) -> None:
+        self.max_steps, self.max_tasks, self.detailed = max_steps, max_tasks, detailed
+        # Where the machine's own code runs, and where every task switches to.
         self.driver = getcurrent()
-        self.clock = Clock()
-        self.traps = Traps(self)
+        self.clock, self.traps, self.picks = Clock(), Traps(), Picks()
+        self.idleness = idleness.Idleness(self.clock, long_turn=max_steps // 2)
         self.trace: list[Event] = []
+        # May hold tasks of dead processes, which are skipped.
         self.ready: deque[Task] = deque()
+        # Every one of the run, dead or alive, oldest first.
         self.processes: list[Process] = []
-        self.pollers: list[Task] = []
-        self.new_waits: list[Task] = []
-        self.error: BaseException | None = None
-        self.max_steps = max_steps
-        self.max_tasks = max_tasks
-        self.tasks_started = 0
         self.tasks_alive = 0
-        # The final replay of a failure: source lines are kept, and no short cut is taken.
-        self.detailed = detailed
-        self.quiet = False
-        self.seed = 0
-        self.used_randomness = False
+        # Has every task whose wait may be part of a deadlock, and some whose wait is over.
+        self.untimed_waiters: list[Task] = []
+        # Tasks that are waiting out a timeout which a fault caused.
+        self.timing_out: list[Task] = []
         # Nodes that cannot reach storage; None stands for all.
         self.outages: set[str | None] = set()
-        # Tasks that sit out a timeout which a fault caused.
-        self.timing_out: list[Task] = []
-        # What the machine's own code is doing: "__init__", "rule", "invariant" and so on.
-        self.phase = "__init__"
+        # The run's first failure. Once it is set, no task gets past another point.
+        self.error: BaseException | None = None
         self.invariants: Callable[[], None] | None = None
+        # Told of each event before it is added to the trace.
         self.observer: Callable[[Event], None] | None = None
-        # For the watchdog: this changes as long as the run moves, unless it is excused.
-        self.heartbeat = self.excused = 0
-        self.states: dict[Callable[[Scheduler], Any], Any] = {}
+        self.phase = "__init__"
+        # During world.prepare, which has no points and leaves no trace.
+        self.is_preparing = False
+        self.seed = 0
+        self.used_randomness = False
+        # For the watchdog: this changes as long as the run moves, except during a real wait.
+        self.heartbeat = 0
+        self.real_waits = _Depth()
+        # In the order in which they were attached.
+        self.stores: list[object] = []
+        self._stores_by_class: dict[object, Any] = {}
         self._identities: dict[int, tuple[weakref.ref[object], int]] = {}
-        self._numbers = itertools.count()
         self._lives: dict[str, int] = {}
-        # Stores act as this task, so that they see the true time and repeatable randomness.
+        self._objects, self.new_number = itertools.count(), itertools.count(1).__next__
+        self.new_request = itertools.count(1).__next__
         self.server = Task(self, self.start_process("(server)"), "server", None)
-        self.server.quiet = 1
+        self.server.untraced.depth = 1
 
-    def state(self, make: Callable[[Scheduler], T]) -> T:
-        """An adapter's state for this run, made on first use.
+    def state(self, make: Callable[[Any], T]) -> T:
+        store: T | None = self._stores_by_class.get(make)
+        if store is None:
+            store = self._stores_by_class[make] = make(self)
+            self.stores.append(store)
+        return store
 
-        If it has them, ``finish()`` is called as the run's last check, ``close()`` after the
-        run, and ``snapshot()`` for the tables on the step-through page.
-        """
-        state: T | None = self.states.get(make)
-        if state is None:
-            state = self.states[make] = make(self)
-        return state
+    def attach(self, store: object) -> None:
+        self.stores.append(store)
+        for cls in type(store).__mro__:
+            self._stores_by_class.setdefault(cls, store)
+
+    def detach_all(self) -> list[object]:
+        stores, self.stores, self._stores_by_class = self.stores, [], {}
+        return stores
 
     def identify(self, thing: object) -> Hashable:
-        """A resource for an object. Its ``id`` would not do: another may get the same later."""
         known = self._identities.get(id(thing))
         if known is None or known[0]() is not thing:
-            known = self._identities[id(thing)] = (weakref.ref(thing), next(self._numbers))
+            known = self._identities[id(thing)] = (weakref.ref(thing), next(self._objects))
         return known[1]
+
+    @property
+    def is_holding(self) -> bool:
+        return self.traps.holding > 0
+
+    def unreachable(self, node: str) -> bool:
+        return bool(self.outages) and (None in self.outages or node in self.outages)
+
+    def as_server(self) -> acting_as:
+        return acting_as(self.server)
+
+    @contextlib.contextmanager
+    def real_wait(self) -> Iterator[None]:
+        self.heartbeat += 1
+        with self.real_waits:
+            yield
 
     def start_process(self, node: str) -> Process:
         life = self._lives[node] = self._lives.get(node, 0) + 1
@@ -92,25 +424,19 @@ class Scheduler:
         self.ready.append(task)
         self.tasks_alive += 1
         if self.tasks_alive > self.max_tasks:
-            self.exceeded("max_tasks", self.max_tasks, "tasks alive at once")
+            self._exceeded("max_tasks", self.max_tasks, "tasks alive at once")
         return task
 
     def kill(self, process: Process) -> None:
         """Freezes the tasks where they are. They are unwound only after the run."""
         if process.alive:
+            self.traps.process_dies(process)
             process.alive = False
             for task in process.tasks:
                 task.waiting = None
-            self.traps.process_died(process)
             with acting_as(None):
                 for callback in process.on_death:
                     callback()
-
-    def tasks(self) -> list[Task]:
-        return [task for process in self.processes if process.alive for task in process.tasks]
-
-    def unreachable(self, node: str) -> bool:
-        return bool(self.outages) and (None in self.outages or node in self.outages)
 
     def record(self, event: Event) -> None:
         event.time = self.clock.elapsed
@@ -120,9 +446,9 @@ class Scheduler:
         self.trace.append(event)
         self.heartbeat += 1
         if len(self.trace) > self.max_steps:
-            self.exceeded("max_steps", self.max_steps, "steps")
+            self._exceeded("max_steps", self.max_steps, "steps")
 
-    def exceeded(self, setting: str, limit: int, what: str) -> None:
+    def _exceeded(self, setting: str, limit: int, what: str) -> None:
         last = "".join(f"\n    {event}" for event in self.trace[-4:])
         error = LimitExceeded(
             f"A run had more than {limit:,} {what}. If the program needs that many, set "
@@ -135,12 +461,6 @@ class Scheduler:
     def fail(self, error: BaseException) -> None:
         if self.error is None:
             self.error = error
-
-    def uncaught(self, task: Task, error: BaseException) -> None:
-        """An exception ended a thread. Only one that a fault caused lets the run go on."""
-        task.record("note", "raises", type(error).__name__)
-        if not is_injected(error):
-            self.fail(error)
 
     def check(self) -> None:
         if self.invariants is None or self.error is not None:
@@ -157,9 +477,14 @@ class Scheduler:
 
     def settle(self) -> None:
         """Runs until nothing can move without the clock, or the run has failed."""
-        ready = self.ready
+        ready, picks = self.ready, self.picks
         while ready and self.error is None:
-            task = ready.popleft()
+            if (picks.pending or picks.next_task) and len(ready) > 1 and not self.is_preparing:
+                live = [task for task in ready if task.process.alive] or [ready[0]]
+                task = live[picks.pick([each.identity for each in live]) if live[1:] else 0]
+                ready.remove(task)
+            else:
+                task = ready.popleft()
             if task.process.alive:
                 self.heartbeat += 1
                 active.task = task
@@ -180,7 +505,7 @@ class Scheduler:
                     self.heartbeat += 1
                     with acting_as(task):
                         task.greenlet.switch()
-        with acting_as(self.server):
+        with self.as_server():
             for process in self.processes:
                 process.tasks.clear()
                 process.data.clear()

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from holdback.core.patterns import pattern
+from holdback.core.points import Point
 from holdback.errors import UsageError
 
-FAULTS = (
-    *("stall", "error", "lost_reply", "late_effect", "outage", "crash"),
-    *("disk_loss", "clock_skew"),
-)
-DEFAULT_FAULTS = FAULTS[:6]
+REQUEST_FAULTS = ("error", "lost_reply", "late_effect")
+DEFAULT_FAULTS = ("stall", *REQUEST_FAULTS, "outage", "crash")
+FAULTS = (*DEFAULT_FAULTS, "disk_loss", "clock_skew")
 
 
 def quote(value: Any) -> str:
@@ -114,10 +113,8 @@ class RequestFault(Trap):
         if not isinstance(self.times, int) or self.times < 1:
             raise UsageError(f"{self!r}: times must be 1 or more.")
 
-    @property
-    def variety(self) -> str:
-        """What a point must offer for this step to apply to it."""
-        return self.fault
+    def applies_to(self, point: Point) -> bool:
+        return self.fault in point.faults
 
 
 @dataclass(frozen=True, repr=False)
@@ -128,9 +125,8 @@ class fail(RequestFault):
     positional = 2
     error: str = dataclasses.field(default="dropped")
 
-    @property
-    def variety(self) -> str:
-        return f"error:{self.error}"
+    def applies_to(self, point: Point) -> bool:
+        return self.error in point.errors
 
 
 @dataclass(frozen=True, repr=False)
@@ -145,6 +141,20 @@ class land_late(RequestFault):
     """The caller times out; the request takes effect at ``release``."""
 
     fault = "late_effect"
+
+
+@dataclass(frozen=True, repr=False)
+class prefer(Step):
+    """The ``nth`` task of that name goes ahead of the other ready ones, when next it is ready."""
+
+    task: str
+    nth: int = dataclasses.field(default=1, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.task, str) or "/" not in self.task or ": " in self.task:
+            raise UsageError(f'{self!r} must name a task, as in prefer("n1/worker", nth=2).')
+        if not isinstance(self.nth, int) or self.nth < 1:
+            raise UsageError(f"{self!r}: nth counts tasks from 1.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -202,6 +212,6 @@ class reseed(Step):
 
 
 STEP_TYPES: tuple[type[Step], ...] = (
-    *(call, hold, release, fail, lose_reply, land_late),
+    *(call, hold, release, prefer, fail, lose_reply, land_late),
     *(advance, crash, restart, outage, heal, skew, reseed),
 )

@@ -1,53 +1,68 @@
 """Holds and request faults: which point each one catches, and what is held now."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import Protocol
 
 from holdback.core.patterns import pattern
 from holdback.core.steps import RequestFault, Trap, hold, land_late, release
-from holdback.core.task import Process, Task
 from holdback.core.trace import Event
+from holdback.core.view import Process
 
-if TYPE_CHECKING:
-    from holdback.core.scheduler import Scheduler
+
+class Task(Protocol):
+    @property
+    def process(self) -> Process: ...
+    def end_hold(self) -> None: ...
 
 
 @dataclass(eq=False)
 class Placed:
-    """A trap in a run."""
+    """A trap in a run. Firing sets ``event``, ``arrival`` and ``task``, all at once."""
 
     step: Trap
+    # Matching points so far.
     seen: int = 0
-    # Once it has caught a point: that point, and its place among all arrivals.
-    point: Event | None = None
+    event: Event | None = None
+    # The event's place among all arrivals.
     arrival: int = -1
     task: Task | None = None
+    # How many attempts in a row it has caught.
     hits: int = 0
     released: bool = False
-    # It matched only after its release, and so changed nothing.
+    # It fired only after its release, and so delayed nothing.
     missed: bool = False
-    # Applies a request whose caller is gone.
-    land: Callable[[], None] | None = None
+    # The effects of requests that are on their way. They land at its release, unless they
+    # belong to a held task that is alive, which sends its own.
+    in_flight: list[Callable[[], None]] = field(default_factory=list)
+
+    @property
+    def is_holding(self) -> bool:
+        caught = self.task is not None and self.task.process.alive and not self.released
+        return caught and isinstance(self.step, hold)
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether releasing it would let a task go on, or a request land."""
+        return self.task is not None and (self.task.process.alive or bool(self.in_flight))
 
 
 class Traps:
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
+    def __init__(self) -> None:
+        # Every point reached so far, held or not, in order.
         self.arrivals: list[Event] = []
+        # Each trap is in exactly one of these two. `fired` is in order of arrival.
         self.armed: list[Placed] = []
         self.fired: list[Placed] = []
-        # Holds and late requests that no release has named yet, oldest first.
+        # Holds and late requests, fired or not, that no release has named yet. Oldest first.
         self.open: list[Placed] = []
-        # How many live tasks are held.
+        # How many of `open` are holding a task.
         self.holding = 0
-        # In a search: asked at each point for a trap to spring there.
-        self.improvise: Callable[[Event], Trap | None] | None = None
-        self._repeats: dict[Task, Placed] = {}
         # Arrivals that a repeated fault took, which no other fault counts.
         self.repeated: set[int] = set()
+        # In a search: asked at each point for a trap to set there.
+        self.next_departure: Callable[[Event], Trap | None] | None = None
+        self._repeats: dict[Task, Placed] = {}
 
     def arm(self, step: Trap) -> Placed:
         placed = Placed(step)
@@ -56,71 +71,53 @@ class Traps:
             self.open.append(placed)
         return placed
 
-    def arrive(self, task: Task, point: Event) -> bool:
-        """Sets the task's fault, if one applies here, and says whether to hold it."""
-        self.arrivals.append(point)
-        if self._repeats and point.faults:
-            self._repeat(task, point)
-        if self.improvise is not None and task.fault is None:
-            step = self.improvise(point)
+    def arrive(self, task: Task, event: Event) -> tuple[Placed | None, Placed | None] | None:
+        """The hold that stops the task here and the fault that its request meets, if any."""
+        self.arrivals.append(event)
+        fault = self._repeat(task, event) if self._repeats and event.point.faults else None
+        if self.next_departure is not None and fault is None:
+            step = self.next_departure(event)
             if step is not None:
                 self.arm(step)
         if not self.armed:
-            return False
-        held = caught_by_hold = False
+            return (None, fault) if fault else None
+        held = None
         for placed in self.armed[:]:
             step = placed.step
             if isinstance(step, RequestFault):
-                if task.fault is not None or step.variety not in point.faults:
-                    continue
-            elif caught_by_hold:
-                continue
-            if not pattern(step.target).matches(point):
-                continue
-            placed.seen += 1
-            if placed.seen < step.nth:
-                continue
-            self.armed.remove(placed)
-            self.fired.append(placed)
-            placed.point, placed.task, placed.hits = point, task, 1
-            placed.missed = placed.released and isinstance(step, hold)
-            placed.arrival = len(self.arrivals) - 1
-            if isinstance(step, RequestFault):
-                task.fault = step
-                if step.times > 1:
-                    self._repeats[task] = placed
-            else:
+                if fault is None and step.applies_to(event.point) and self._fires(placed, event):
+                    fault, placed.task = placed, task
+                    if step.times > 1:
+                        self._repeats[task] = placed
+            elif held is None and self._fires(placed, event):
                 # A hold that a fix delayed past its release has matched, and stops nothing.
-                caught_by_hold, held = True, not placed.released
-        self.holding += held
-        return held
+                held, placed.task, placed.missed = placed, task, placed.released
+        if held is None or held.missed:
+            return (None, fault) if fault else None
+        self.holding += 1
+        return held, fault
 
-    def _repeat(self, task: Task, point: Event) -> None:
+    def _fires(self, placed: Placed, event: Event) -> bool:
+        if not pattern(placed.step.target).matches(event):
+            return False
+        placed.seen += 1
+        if placed.seen < placed.step.nth:
+            return False
+        self.armed.remove(placed)
+        self.fired.append(placed)
+        placed.event, placed.arrival, placed.hits = event, len(self.arrivals) - 1, 1
+        return True
+
+    def _repeat(self, task: Task, event: Event) -> Placed | None:
         placed = self._repeats.pop(task, None)
-        if placed is not None and placed.point is not None and placed.point.what == point.what:
-            assert isinstance(placed.step, RequestFault)
-            task.fault = placed.step
-            placed.hits += 1
-            self.repeated.add(len(self.arrivals) - 1)
-            if placed.hits < placed.step.times:
-                self._repeats[task] = placed
-
-    def detach(self, task: Task, land: Callable[[], None]) -> None:
-        """Keeps the request that ``land_late`` just caught, until its release."""
-        placed = next(p for p in reversed(self.fired) if p.task is task and p.step is task.fault)
-        earlier = placed.land
-        if placed.released:
-            placed.missed = True
-            land()
-        elif earlier is None:
-            placed.land = land
-        else:
-
-            def land_both() -> None:
-                earlier()
-                land()
-
-            placed.land = land_both
+        if placed is None or placed.event is None or placed.event.what != event.what:
+            return None
+        assert isinstance(placed.step, RequestFault)
+        placed.hits += 1
+        self.repeated.add(len(self.arrivals) - 1)
+        if placed.hits < placed.step.times:
+            self._repeats[task] = placed
+        return placed
 
     def named_by(self, step: release) -> Placed | None:
         if step.tag is not None:
@@ -128,27 +125,23 @@ class Traps:
         named = [placed for placed in self.open if placed.step.target == step.target] or [
             placed
             for placed in self.open
-            if placed.point is not None and pattern(step.target).matches(placed.point)
+            if placed.event is not None and pattern(step.target).matches(placed.event)
         ]
         return named[step.nth - 1] if len(named) >= step.nth else None
 
     def release(self, placed: Placed) -> None:
+        was_holding, placed.released = placed.is_holding, True
         self.open.remove(placed)
-        placed.released = True
-        task = placed.task
-        if placed.land is not None:
-            placed.land()
-        elif task is not None and task.process.alive and isinstance(placed.step, hold):
+        if was_holding and placed.task is not None:
             self.holding -= 1
-            self._scheduler.ready.append(task)
+            placed.task.end_hold()
+        else:
+            for land in placed.in_flight:
+                land()
 
-    def process_died(self, process: Process) -> None:
-        for placed in self.open:
-            task = placed.task
-            if task is not None and task.process is process and isinstance(placed.step, hold):
-                self.holding -= 1
-                # A request that was on its way outlives its sender.
-                placed.land = task.data.get(IN_FLIGHT)
-
-
-IN_FLIGHT = "in flight"
+    def process_dies(self, process: Process) -> None:
+        """Call this while it still counts as alive."""
+        self.holding -= sum(
+            placed.is_holding and placed.task is not None and placed.task.process is process
+            for placed in self.open
+        )

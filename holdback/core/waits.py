@@ -1,7 +1,8 @@
 """The wait-for graph, and the errors that describe tasks which cannot go on."""
 
 from holdback.core import frames
-from holdback.core.task import Task
+from holdback.core.scheduler import Task
+from holdback.core.trace import distinct_labels
 from holdback.errors import Deadlock, HoldbackError, NeverFinishes, Spinning
 
 # A task, what it waits for, the task in its way, and why that one is in the way.
@@ -41,11 +42,17 @@ def _lasting_edges(task: Task) -> list[Edge]:
     return [] if task.waiting is None or task.waiting.timed else edges_from(task)
 
 
-def _describe(task: Task, edges: list[Edge]) -> str:
+def labels(tasks: list[Task]) -> dict[Task, str]:
+    """As the report has them, so that tasks of one name can be told apart."""
+    known = distinct_labels(tasks[0].scheduler.trace)
+    return {task: known.get((task.lane, task.name), task.label) for task in tasks}
+
+
+def _describe(task: Task, edges: list[Edge], names: dict[Task, str]) -> str:
     what = f"waits for {task.waiting.what}" if task.waiting else "is running"
-    lines = [f"  {task.label} {what}"]
+    lines = [f"  {names[task]} {what}"]
     lines += [
-        f"    behind {'itself' if other is task else other.label}, which {why}"
+        f"    behind {'itself' if other is task else names[other]}, which {why}"
         for _, _, other, why in edges
     ]
     return "\n".join([*lines, frames.format_stack(task.stack(), "      at ")]).rstrip()
@@ -57,23 +64,24 @@ def _located(error: HoldbackError, task: Task) -> HoldbackError:
 
 def deadlock(cycle: list[Edge]) -> HoldbackError:
     title = "a task waits for itself" if len(cycle) == 1 else f"{len(cycle)} tasks wait in a cycle"
-    parties = "\n".join(_describe(edge[0], [edge]) for edge in cycle)
+    names = labels([edge[0] for edge in cycle])
+    parties = "\n".join(_describe(edge[0], [edge], names) for edge in cycle)
     return _located(Deadlock(f"{title}:\n{parties}"), cycle[-1][0])
 
 
-def unfinished(tasks: list[Task], seconds: float, can_move: bool) -> HoldbackError:
-    """Explains tasks that are still there at the end, with everything that they wait behind."""
+def unfinished(tasks: list[Task], limit: str, can_move: bool) -> HoldbackError:
+    """Explains tasks that outlast the ``limit``, with everything that they wait behind."""
     involved = list(dict.fromkeys(tasks))
     for task in involved:
         involved += {e[2]: None for e in edges_from(task) if e[2] not in involved}
-    parties = "\n".join(_describe(task, edges_from(task)) for task in involved[:8])
+    names, first = labels(involved), tasks[0]
+    parties = "\n".join(_describe(task, edges_from(task), names) for task in involved[:8])
     for task in involved:
-        if task.polling:
-            title = f"{task.label} spins: it still polls without sleeping after {seconds:g} s"
+        if task in task.scheduler.idleness.parked:
+            title = f"{names[task]} spins: it still polls without sleeping after {limit}"
             return _located(Spinning(f"{title}:\n{parties}"), task)
-    first = tasks[0]
     if not can_move:
-        title = f"{first.label} never finishes: nothing is left that could wake it"
+        title = f"{names[first]} never finishes: nothing is left that could wake it"
         return _located(Deadlock(f"{title}:\n{parties}"), first)
-    title = f"{first.label} never finishes: it is still running {seconds:g} s after the last fault"
+    title = f"{names[first]} never finishes: it is still running after {limit}"
     return _located(NeverFinishes(f"{title}:\n{parties}"), first)

@@ -1,50 +1,22 @@
 """Interrupts code that keeps the real thread, so that a test never hangs."""
 
 import contextlib
-import dis
-import functools
 import signal
 import threading
-from collections.abc import Iterator
-from types import CodeType, FrameType
+import time
+from pathlib import Path
+from types import FrameType
 from typing import Any
 
-from holdback.core import frames
+from holdback.core import frames, progress
 from holdback.core.context import active
-from holdback.core.scheduler import Scheduler
+from holdback.core.garbage import collector
 from holdback.errors import Stuck
 from holdback.private import cpython
 
-# Ignored by default, and left alone by pytest-timeout and the profilers.
+# Ignored by default, and left alone by test runners' timeouts and the profilers.
 _SIGNAL = signal.SIGURG
 _TICK = 0.02
-_READS_ONLY = (
-    *("LOAD_", "POP_", "JUMP", "COMPARE_OP", "IS_OP", "CONTAINS_OP", "TO_BOOL", "NOP"),
-    *("UNARY_NOT", "BINARY_SUBSCR", "NOT_TAKEN", "EXTENDED_ARG"),
-)
-
-
-@functools.lru_cache(maxsize=256)
-def _idle_loops(code: CodeType) -> list[range]:
-    """Loops that only read, as ``while not self.done: pass`` does. Any turn is like any other."""
-    listing = list(dis.get_instructions(code))
-    loops = [range(i.argval, i.offset + 1) for i in listing if "BACKWARD" in i.opname]
-    return [
-        loop
-        for loop in loops
-        if all(i.opname.startswith(_READS_ONLY) for i in listing if i.offset in loop)
-    ]
-
-
-@contextlib.contextmanager
-def waiting_for_real(scheduler: Scheduler) -> Iterator[None]:
-    """For an adapter's own dealings with a real server, which need their own time limit."""
-    scheduler.excused += 1
-    try:
-        yield
-    finally:
-        scheduler.excused -= 1
-        scheduler.heartbeat += 1
 
 
 class _Interrupt(Stuck):
@@ -59,6 +31,7 @@ class Watchdog:
         self._beat: object = None
         self._stop = threading.Lock()
         self._thread = threading.Thread(target=self._watch, name="holdback-watchdog", daemon=True)
+        self._status = Path(f"/proc/self/task/{threading.get_native_id()}/stat")
         # Only the main thread handles signals. Elsewhere, loops can be ended but not system calls.
         self._signals = threading.current_thread() is threading.main_thread()
         self._previous: Any = None
@@ -78,36 +51,46 @@ class Watchdog:
     @staticmethod
     def _pulse() -> object:
         scheduler = active.scheduler
-        return (id(scheduler), scheduler.heartbeat) if scheduler and not scheduler.excused else None
+        is_watched = scheduler is not None and not scheduler.real_waits
+        return (id(scheduler), scheduler.heartbeat) if is_watched else None
+
+    def _waits_for_a_core(self) -> bool:
+        with contextlib.suppress(OSError):  # only Linux says
+            return self._status.read_bytes().rpartition(b") ")[2].startswith(b"R")
+        return False
 
     def _watch(self) -> None:
-        still = 0
+        ticks, spent, cpu = 0, 0.0, time.process_time()
         while not self._stop.acquire(timeout=_TICK):
-            beat = self._pulse()
-            still = still + 1 if beat is not None and beat == self._beat else 0
-            self._beat = beat
-            self._overdue = still * _TICK >= self._seconds
+            collector.watch_memory()
+            beat, before, cpu = self._pulse(), cpu, time.process_time()
+            if beat is None or beat != self._beat:
+                ticks, spent = 0, 0.0
+            else:
+                # Time spent computing or blocked counts. Time that other programs took does not.
+                is_blocked = cpu - before < _TICK / 20 and not self._waits_for_a_core()
+                ticks, spent = ticks + 1, spent + (_TICK if is_blocked else cpu - before)
+            self._beat, self._overdue = beat, spent >= self._seconds
             # Nudges thin out, because some system calls start over when interrupted.
-            nudge = still in (1, 2, 4, 8, 16, 32) and active.task is not None
+            nudge = ticks.bit_count() == 1 and ticks <= 32 and active.task is not None
             if self._signals and (nudge or self._overdue):
                 signal.pthread_kill(active.thread, _SIGNAL)
             elif self._overdue:
-                still = 0
+                spent = 0.0
                 cpython.raise_in_thread(active.thread, _Interrupt)
 
     def _interrupt(self, _: int, frame: FrameType | None) -> None:
         task = active.task
         if frame is None or self._pulse() != self._beat or active.scheduler is None:
             return
-        if task is not None and any(frame.f_lasti in loop for loop in _idle_loops(frame.f_code)):
-            task.set_aside()
+        if task is not None and progress.only_reads(frame):
+            task.streak.park(task)
             return
         if not self._overdue:
             return
         active.scheduler.heartbeat += 1
         stack = [*frames.walk(frame)][::-1]
-        files = [each.f_code.co_filename for each in stack]
-        if any("<frozen importlib" in file or file.endswith("bdb.py") for file in files):
+        if any(frames.module_of(each) in ("importlib._bootstrap", "bdb") for each in stack):
             return
         who = task.label if task is not None else f"The machine's {active.scheduler.phase}"
         error = Stuck(

@@ -2,23 +2,27 @@
 
 from collections.abc import Callable
 
-from holdback.core.clock import SECOND, microseconds
+from holdback.core.clock import microseconds
+from holdback.core.scheduler import Task
 from holdback.core.steps import RequestFault, hold
-from holdback.core.task import Task
+from holdback.core.store import Store, hook
 from holdback.core.waits import unfinished
 from holdback.engine.run import Run, returned_a_value
+from holdback.errors import NeverFinishes
 
 # Timers that are already set get this long to fire, even if nothing waits for them.
 _LINGER = 60
-# A call gets the longest `within`, and at least this; an hour if there is no @eventually.
+# The wait for quiet is the longest `within`, and at least this; an hour with no @eventually.
 _LEAST_PATIENCE, _DEFAULT_PATIENCE = 600, 3600
-# Past that, it still gets as long as this many timers take: one long sleep is not a hang.
+# Past that, it still lasts as long as this many timers take: one long sleep is not a hang.
 _SPARE_TIMERS = 200
+# The most steps for that wait, and the share of `max_steps` that unfinished calls then get.
+_LONG_WAIT, _OVERTIME_SHARE = 100_000, 0.25
 
 
 def heal(run: Run) -> None:
     run.boot()
-    run.traps.improvise = None
+    run.traps.next_departure = None
     down = [node for node in run.world.nodes.values() if not node.up]
     held = any(placed.task and placed.task.process.alive for placed in run.traps.open)
     if run.scheduler.outages or run.clock.skews or down or held:
@@ -32,21 +36,23 @@ def heal(run: Run) -> None:
 
 
 def _release_all(run: Run) -> None:
-    traps = run.traps
-    while placed := next((each for each in traps.open if each.task is not None), None):
-        if isinstance(placed.step, hold) and placed.task and not placed.task.process.alive:
-            placed.land = None  # it died with its sender, unless a step said otherwise
-        traps.release(placed)
+    """In the order in which they fired, since that is how a run's script lists them."""
+    while fired := [placed for placed in run.traps.open if placed.task is not None]:
+        placed = min(fired, key=run.traps.fired.index)
+        if isinstance(placed.step, hold):
+            placed.in_flight.clear()  # it died with its sender, unless a step said otherwise
+        run.traps.release(placed)
         run.settle()
 
 
 def _unfinished(run: Run) -> list[Task]:
     calls = [task for node in run.world.nodes.values() for task in node.unfinished()]
-    return calls + [task for task in run.scheduler.pollers if task.process.alive]
+    return calls + [task for task in run.scheduler.idleness.parked if task.process.alive]
 
 
 def _comes_true(run: Run, check: Callable[[object], object], overdue: bool) -> bool:
     run.scheduler.phase, run.world.rule = "eventual check", check.__name__
+    run.outcome.checked.add(check.__name__)
     try:
         result = check(run.machine)
     except Exception:
@@ -63,6 +69,30 @@ def _comes_true(run: Run, check: Callable[[object], object], overdue: bool) -> b
     return True
 
 
+def _finish_in_overtime(run: Run, busy: list[Task], began: int) -> None:
+    """Gives calls the rest of their time. A run in which they never finish is cut back to here."""
+    scheduler, clock, machine = run.scheduler, run.clock, run.definition.machine
+    limit = "the limits that `max_call_seconds` and `max_steps` set"
+    error = unfinished(busy, limit, can_move=clock.next_due() is not None)
+    if not (isinstance(error, NeverFinishes) and run.definition.has_overtime):
+        raise error
+    lengths = [(each, len(each)) for each in (scheduler.trace, run.traps.arrivals)]
+    most_steps = len(scheduler.trace) + scheduler.max_steps * _OVERTIME_SHARE
+    deadline = began + microseconds(machine.max_call_seconds)
+    scheduler.idleness.reprieves += 1
+    run.settle()
+    while _unfinished(run):
+        due = clock.next_due()
+        if due is None or due > deadline or len(scheduler.trace) > most_steps:
+            for events, length in lengths:
+                del events[length:]
+            run.traps.fired[:] = [p for p in run.traps.fired if p.arrival < lengths[1][1]]
+            raise error
+        clock.move_to(due)
+        run.settle()
+        _release_all(run)
+
+
 def end(run: Run, unmatched: Callable[[], bool] = bool) -> None:
     """``unmatched`` tries a replay's delayed steps again, and says whether any are left."""
     scheduler, clock = run.scheduler, run.clock
@@ -71,7 +101,8 @@ def end(run: Run, unmatched: Callable[[], bool] = bool) -> None:
     checks = list(run.definition.eventual)
     longest = max((within for _, within in checks), default=_DEFAULT_PATIENCE)
     patience = microseconds(max(longest, _LEAST_PATIENCE))
-    began, faults, timers, steps = clock.elapsed, -1, 0, len(scheduler.trace)
+    began, faults, timers = clock.elapsed, -1, 0
+    most_steps = len(scheduler.trace) + min(_LONG_WAIT, scheduler.max_steps // 2)
     limit = began + microseconds(min(_LINGER, longest))
     linger = max((due for due in clock.pending() if due <= limit), default=began)
     disturbed = False
@@ -88,13 +119,14 @@ def end(run: Run, unmatched: Callable[[], bool] = bool) -> None:
             began = clock.elapsed
         waited, due = clock.elapsed - began, clock.next_due()
         busy, cycle = _unfinished(run), run.cycle()
-        spinning = any(task.polling for task in busy)
+        spinning = any(task.process.alive for task in scheduler.idleness.parked)
         tired = waited >= patience and (timers >= _SPARE_TIMERS or spinning)
-        gave_up = due is None or tired or len(scheduler.trace) - steps > scheduler.max_steps // 2
+        gave_up = due is None or tired or len(scheduler.trace) > most_steps
         if cycle and (gave_up or any(waited >= microseconds(within) for _, within in checks)):
             raise run.deadlock(cycle)
         if busy and gave_up:
-            raise unfinished(busy, waited / SECOND, can_move=due is not None)
+            _finish_in_overtime(run, busy, began)
+            continue
         starting = any(not node.up for node in run.world.nodes.values())
         quiet = not (busy or cycle or disturbed) and (gave_up or not starting)
         quiet = quiet and clock.elapsed >= linger
@@ -114,6 +146,5 @@ def end(run: Run, unmatched: Callable[[], bool] = bool) -> None:
             clock.move_to(min(stops if due is None else [due, *stops]))
         timers += 1
         run.settle()
-    for state in list(scheduler.states.values()):
-        if hasattr(state, "finish"):
-            state.finish()
+    for store in scheduler.stores[:]:
+        hook(store, Store.finish)()

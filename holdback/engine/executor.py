@@ -4,29 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
-import itertools
 import logging
 import random
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from types import FrameType
 
 from hypothesis.reporting import with_reporter
 
+from holdback.core import frames
 from holdback.core import steps as s
 from holdback.core.clock import SECOND
-from holdback.core.context import acting_as, active
-from holdback.core.frames import without_our_frames
+from holdback.core.context import active
+from holdback.core.garbage import collector
 from holdback.core.scheduler import Scheduler
+from holdback.core.store import Store, hook
 from holdback.engine.arguments import Unavailable
 from holdback.engine.backend import Backend
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.run import Over, Run
-from holdback.engine.world import World
 from holdback.private import hypothesis
-from holdback.process.files import Disks
 
 
 def execute(
@@ -35,6 +34,7 @@ def execute(
     detailed: bool = False,
 ) -> Outcome:
     """One run in a new world. ``direct`` takes the steps, and ends the run."""
+    frames.trust(definition.trusted)
     data, context = hypothesis.test_case(Backend, detailed)
     run = Run(definition, data.provider, detailed)
     scheduler, outcome = run.scheduler, run.outcome
@@ -54,13 +54,14 @@ def execute(
         try:
             with _unwinding():
                 scheduler.close()
-                with acting_as(scheduler.server):
-                    run.world.close()
+                with scheduler.as_server():
+                    for store in scheduler.stores[:]:
+                        hook(store, Store.drop_references)()
                     vars(run).clear()
                     vars(data).clear()
                     del run, data, context
-                    _collect_garbage()
-                _close_adapters(scheduler)
+                    collector.end_run()
+                _close_stores(scheduler)
         finally:
             active.scheduler = None
             # The scheduler waits for the collector, and the trace should not wait with it.
@@ -69,15 +70,6 @@ def execute(
     if outcome.error is not None and not hypothesis.is_failure(outcome.error):
         raise outcome.error
     return outcome
-
-
-_runs = itertools.count(1)
-
-
-def _collect_garbage() -> None:
-    """Mostly just this run's. What outlived its run is old, and looking for that is slow."""
-    number = next(_runs)
-    gc.collect(2 if number % 2000 == 0 else 1 if number % 20 == 0 else 0)
 
 
 def _attempt(run: Run, work: Callable[[], object]) -> None:
@@ -100,26 +92,31 @@ def _conclude(run: Run) -> None:
     else:
         outcome.error = error
     while error is not None:
-        error.__traceback__ = without_our_frames(error.__traceback__)
-        error = error.__cause__
+        error = without_our_frames(error).__cause__
     outcome.fired, outcome.arrivals, outcome.repeated = traps.fired, traps.arrivals, traps.repeated
+    outcome.last_picks, outcome.used_randomness = scheduler.picks.take(), scheduler.used_randomness
+    outcome.calls = [(call.name, call.returned) for call in run.world.calls]
     outcome.seconds = run.clock.elapsed / SECOND
     for placed in traps.fired:
-        placed.task = placed.land = None
+        placed.task, placed.in_flight = None, []
         if isinstance(placed.step, s.RequestFault):
             outcome.faults[placed.step.fault] += 1
     outcome.faults = +outcome.faults
 
 
-def _close_adapters(scheduler: Scheduler) -> None:
+def _close_stores(scheduler: Scheduler) -> None:
     with contextlib.ExitStack() as closing:
-        # Folders go last, after the connections and files in them.
-        for state in sorted(
-            scheduler.states.values(), key=lambda each: not isinstance(each, Disks)
-        ):
-            if hasattr(state, "close") and not isinstance(state, World):
-                closing.callback(state.close)
-    scheduler.states.clear()
+        for store in scheduler.detach_all():
+            closing.callback(hook(store, Store.close))
+
+
+def without_our_frames(error: BaseException) -> BaseException:
+    def is_hidden(frame: FrameType) -> bool:
+        file = frame.f_code.co_filename
+        is_harness = frames.module_of(frame) == "hypothesis.stateful"
+        return is_harness or frames.is_ours(file) or file.startswith("<hypothesis")
+
+    return error.with_traceback(frames.without(error.__traceback__, is_hidden))
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
 import inspect
 import math
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from holdback.core.context import current_scheduler
+from holdback.core.scheduler import current_scheduler
 from holdback.core.steps import DEFAULT_FAULTS, FAULTS, Step, call
 from holdback.engine.world import World
 from holdback.errors import UsageError
@@ -17,6 +18,7 @@ from holdback.private import hypothesis
 
 F = TypeVar("F", bound=Callable[..., Any])
 _WITHIN = "_holdback_within"
+_TEST_HARNESS = ("hypothesis", "_pytest", "pluggy", "coverage")
 
 
 def eventually(within: float = 3600) -> Callable[[F], F]:
@@ -37,8 +39,13 @@ class Machine(hypothesis.Machine):
     #: The faults that the search injects. Holds are always on.
     faults: ClassVar[Sequence[str]] = DEFAULT_FAULTS
     #: Limits for one run.
-    max_steps: ClassVar[int] = 200_000
+    max_steps: ClassVar[int] = 1_000_000
     max_tasks: ClassVar[int] = 10_000
+    #: Simulated seconds that a call may take, once the faults are over.
+    max_call_seconds: ClassVar[float] = 86_400
+    #: Modules whose own locks are not explored. The standard library is always among them.
+    trusted: ClassVar[Sequence[str]] = ()
+    _world_class: ClassVar[type[World]] = World
     #: Real seconds that code may run without reaching the scheduler.
     stuck_after: ClassVar[float] = 5
 
@@ -56,7 +63,7 @@ class Machine(hypothesis.Machine):
                 f"`search({name})` or `{name}.replay(steps)`."
             )
         super().__init__()
-        self.world = scheduler.state(World)
+        self.world: World = scheduler.state(self._world_class)
         self._on_bundle_read: Callable[[], None] | None = None
 
     if not TYPE_CHECKING:
@@ -110,6 +117,11 @@ class Definition:
             for _, function in members
             if hasattr(function, _WITHIN)
         ]
+        checks = [each.function for each in self.invariants] + [c for c, _ in self.eventual]
+        self.promises: list[str] = [check.__name__ for check in checks]
+        self.trusted = _checked_modules(machine) + _TEST_HARNESS
+        # False where a replay is only to reach a hang that is already known to be one.
+        self.has_overtime = True
         self.faults = _checked_faults(machine)
         # Losing a disk takes a crash with it, whether or not crashes are on.
         self.allowed_faults = self.faults | ({"crash"} if "disk_loss" in self.faults else set())
@@ -120,13 +132,17 @@ class Definition:
                     f'on the class:\n    @example([call("{name}", ...)])\n'
                     f"    class {machine.__name__}(Simulation):"
                 )
-        checks = [each.function for each in (*rules, *initializers, *self.invariants)]
-        for method in (*checks, *(check for check, _ in self.eventual)):
+        for method in (*(rule.function for rule in (*rules, *initializers)), *checks):
             if inspect.iscoroutinefunction(method):
                 raise UsageError(
                     f"{method.__qualname__} is async, so it would never run. Make it a plain "
                     "def, and pass coroutines to node.call(lambda app: app.work())."
                 )
+
+    def without_overtime(self) -> Definition:
+        hasty = copy.copy(self)
+        hasty.has_overtime = False
+        return hasty
 
     def examples(self) -> list[Example]:
         """The class's own, and those it inherits. An xfail speaks of its own class only."""
@@ -159,6 +175,16 @@ def checked_steps(steps: Any) -> list[Step]:
             f'hold("n1: PUT a")]); got {steps!r}.'
         )
     return listed
+
+
+def _checked_modules(machine: type[Machine]) -> tuple[str, ...]:
+    names = machine.trusted
+    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+        raise UsageError(
+            f"{machine.__name__}.trusted is a tuple of module names, as in "
+            f'`trusted = (*Simulation.trusted, "mylib")`; not {names!r}.'
+        )
+    return tuple(names)
 
 
 def _checked_faults(machine: type[Machine]) -> frozenset[str]:

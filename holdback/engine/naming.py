@@ -25,14 +25,14 @@ def shape(what: str, words: set[str]) -> str:
     return _without_numbers(what)
 
 
-def names(point: Event, words: set[str]) -> list[str]:
+def names(event: Event, words: set[str]) -> list[str]:
     """Names that match the point, the most lasting first."""
-    general = shape(point.what, words)
+    general = shape(event.what, words)
     forms = [general]
     if len(general) > _LONGEST:
         forms.insert(0, general[:_LONGEST].rpartition(" ")[0].rstrip("*") + " *")
-    if not _OPAQUE.search(point.what):
-        forms.append(point.what)
+    if not _OPAQUE.search(event.what):
+        forms.append(event.what)
     return [
-        f"{who}: {form}" for form in forms for who in (point.node, f"{point.node}/{point.task}")
+        f"{who}: {form}" for form in forms for who in (event.node, f"{event.node}/{event.task}")
     ]

@@ -9,7 +9,7 @@ from typing import Any
 
 from holdback.core import frames
 from holdback.core.patterns import pattern
-from holdback.core.steps import RequestFault, Step, Trap, call, hold, land_late, release
+from holdback.core.steps import RequestFault, Step, Trap, call, hold, land_late, prefer, release
 from holdback.core.trace import Event
 from holdback.core.traps import Placed
 from holdback.engine import naming
@@ -22,6 +22,8 @@ class Action:
     # The first arrival that belongs to it. The first action's include the nodes' boots.
     start: int
     released: Placed | None = None
+    # The departures from the order of ready tasks, from the last action's end to this one's.
+    picks: list[prefer] = field(default_factory=list)
 
 
 @dataclass
@@ -42,11 +44,18 @@ class Outcome:
     repeated: set[int] = field(default_factory=set)
     # The first arrival after the last action.
     end: int = 0
+    last_picks: list[prefer] = field(default_factory=list)
+    used_randomness: bool = False
+    # The promises that applied at some time, and each call's name and whether it returned.
+    checked: set[str] = field(default_factory=set)
+    calls: list[tuple[str, bool]] = field(default_factory=list)
     faults: Counter[str] = field(default_factory=Counter)
     words: set[str] = field(default_factory=set)
     seconds: float = 0
     # For a deadlock: who waits, for what, behind whom, and why.
     cycle: list[tuple[str, str, str, str]] = field(default_factory=list)
+    # The lanes of those tasks.
+    parties: set[int] = field(default_factory=set)
     # In a replay: how many arrivals there had been when each given step began.
     starts: list[int] = field(default_factory=list)
     # In a replay: some call had to wait for its precondition.
@@ -62,12 +71,12 @@ class Outcome:
         place, traceback = None, self.error.__traceback__
         while traceback is not None:
             file = traceback.tb_frame.f_code.co_filename
-            place = (file, traceback.tb_lineno) if frames.is_program(file) else place
+            place = (file, traceback.tb_lineno) if frames.is_program(traceback.tb_frame) else place
             traceback = traceback.tb_next
         return (type(self.error), place)
 
     def script(self) -> list[Step]:
-        """Exactly the steps that had an effect, each trap just before the action that sprang it."""
+        """Exactly the steps that had an effect, each trap just before the action that fires it."""
         steps: list[Step] = []
         written: dict[Placed, Trap] = {}
         kept = [
@@ -89,6 +98,7 @@ class Outcome:
                 steps.append(written[placed])
                 if isinstance(placed.step, hold | land_late) and not placed.missed:
                     still_open.append(placed)
+            steps += self.last_picks if action is None else action.picks
             if action is None:
                 break
             if action.released is None:
@@ -104,37 +114,25 @@ class Outcome:
     def script_with(self, trap: Trap, arrival: int) -> list[Step]:
         """The script with one more trap, set for that arrival. Its target is filled in."""
         hits = getattr(trap, "times", 1)
-        extra = Placed(trap, point=self.arrivals[arrival], arrival=arrival, hits=hits)
+        extra = Placed(trap, event=self.arrivals[arrival], arrival=arrival, hits=hits)
         fired = sorted([*self.fired, extra], key=lambda placed: placed.arrival)
         return dataclasses.replace(self, fired=fired).script()
 
-    def contested(self) -> list[int]:
-        """The arrivals at something that another task used too, where one of them wrote."""
-        users: dict[object, set[int]] = {}
-        written = set()
-        for point in self.arrivals:
-            if point.resource is not None:
-                users.setdefault(point.resource, set()).add(point.lane)
-                if point.writes:
-                    written.add(point.resource)
-        shared = {resource for resource in written if len(users[resource]) > 1}
-        return [index for index, point in enumerate(self.arrivals) if point.resource in shared]
-
     def _named(self, placed: Placed, start: int, taken: set[int]) -> Trap:
-        step, point = placed.step, placed.point
-        assert point is not None
-        variety = step.variety if isinstance(step, RequestFault) else None
+        step = placed.step
+        assert placed.event is not None
+        fault = step if isinstance(step, RequestFault) else None
         rivals = [
             event
             for index, event in enumerate(self.arrivals[start : placed.arrival], start)
-            if index not in taken and (variety is None or variety in event.faults)
+            if index not in taken and (fault is None or fault.applies_to(event.point))
         ]
         counted = [
             (1 + sum(map(pattern(name).matches, rivals)), name)
-            for name in naming.names(point, self.words)
+            for name in naming.names(placed.event, self.words)
         ]
         nth, name = min(counted, key=lambda pair: pair[0])
-        changes: dict[str, Any] = {"times": placed.hits} if variety else {}
+        changes: dict[str, Any] = {"times": placed.hits} if fault else {}
         return dataclasses.replace(step, target=name, nth=nth, tag=placed.arrival, **changes)
 
     def example(self) -> list[Step]:

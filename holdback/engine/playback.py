@@ -48,10 +48,15 @@ class _Playback:
             return
         run.outcome.stale += self._delayed.values()
         run.outcome.stale += [(p.step, _nearest(run, p.step, p.seen)) for p in run.traps.armed]
+        unused = run.scheduler.picks.pending
+        run.outcome.stale += [(each, "no such task was ready beside another") for each in unused]
 
     def _take(self, run: Run, index: int, step: s.Step) -> None:
         if isinstance(step, s.Trap):
             run.traps.arm(step)
+            return
+        if isinstance(step, s.prefer):
+            run.scheduler.picks.pending.append(step)
             return
         if not isinstance(step, s.reseed):
             run.boot()
@@ -110,9 +115,11 @@ def _nearest(run: Run, step: s.Trap, seen: int) -> str:
     if seen:
         return f"it asks for match number {step.nth}, and there were only {seen}"
     matches = pattern(step.target).matches
-    if offered := [point.faults for point in run.traps.arrivals if matches(point)]:
-        if isinstance(step, s.RequestFault) and not any(step.variety in each for each in offered):
-            ways = ", ".join(dict.fromkeys(fault for each in offered for fault in each))
+    if points := [event.point for event in run.traps.arrivals if matches(event)]:
+        if isinstance(step, s.RequestFault) and not any(map(step.applies_to, points)):
+            errors = [f"error:{error}" for point in points for error in point.errors]
+            others = [fault for point in points for fault in point.faults if fault != "error"]
+            ways = ", ".join(dict.fromkeys(errors + others))
             return f"that step cannot fail in this way. It offers: {ways or 'no faults'}"
         return "that step came only before this one's place in the list; move this one up"
     real = dict.fromkeys(naming.names(p, run.outcome.words)[0] for p in run.traps.arrivals)

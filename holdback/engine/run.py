@@ -10,15 +10,15 @@ from typing import Any
 from holdback.core import steps as s
 from holdback.core.clock import SECOND, microseconds
 from holdback.core.scheduler import Scheduler
-from holdback.core.task import wake_all
 from holdback.core.trace import Event
 from holdback.core.traps import Placed
-from holdback.core.waits import Edge, deadlock, find_cycle
+from holdback.core.view import wake_all
+from holdback.core.waits import Edge, deadlock, find_cycle, labels
 from holdback.engine.arguments import NEW, Arguments, Unavailable, draws, readable
 from holdback.engine.backend import Backend
 from holdback.engine.machine import Definition, Machine, missing_init, suggest
 from holdback.engine.outcome import Action, Outcome
-from holdback.engine.world import Node, World
+from holdback.engine.world import Node
 from holdback.errors import UsageError
 from holdback.private import hypothesis
 from holdback.process.files import Disks
@@ -36,7 +36,7 @@ class Run:
         self.scheduler = Scheduler(machine.max_steps, machine.max_tasks, detailed)
         self.traps = self.scheduler.traps
         self.clock = self.scheduler.clock
-        self.world = self.scheduler.state(World)
+        self.world = self.scheduler.state(machine._world_class)
         self.outcome = Outcome(self.scheduler.trace)
         self.uninitialized = dict(definition.initializers)
         self.machine: Machine
@@ -85,12 +85,13 @@ class Run:
             raise first
 
     def _check_invariants(self, only: list[Any] | None = None) -> None:
-        machine = self.machine
+        machine, checked = self.machine, self.outcome.checked
         for invariant in only or self.definition.invariants:
             try:
                 if (invariant.preconditions or self.uninitialized) and not self.applies(invariant):
                     self.checks[invariant.function.__name__] = "does not apply"
                     continue
+                checked.add(invariant.function.__name__)
                 result = invariant.function(machine)
             except BaseException:
                 self.outcome.check = invariant.function.__name__
@@ -108,25 +109,27 @@ class Run:
         if not scheduler.ready:
             scheduler.check()
         scheduler.settle()
-        waiting = -1
-        while scheduler.pollers and len(scheduler.pollers) != waiting and scheduler.error is None:
-            waiting = len(scheduler.pollers)
-            wake_all(scheduler.pollers)
+        parked, waiting = scheduler.idleness.parked, -1
+        while parked and len(parked) != waiting and scheduler.error is None:
+            waiting = len(parked)
+            wake_all(parked)
             scheduler.settle()
         if scheduler.error is not None:
             raise Over
         # While something is held or a timer is set, a task outside the cycle may yet break it.
-        if scheduler.new_waits and not self.traps.holding and self.clock.next_due() is None:
+        if scheduler.untimed_waiters and not self.traps.holding and self.clock.next_due() is None:
             if cycle := self.cycle():
                 raise self.deadlock(cycle)
 
     def cycle(self) -> list[Edge] | None:
-        waits = self.scheduler.new_waits
+        waits = self.scheduler.untimed_waiters
         waits[:] = [task for task in dict.fromkeys(waits) if task.waiting is not None]
         return find_cycle(waits)
 
     def deadlock(self, cycle: list[Edge]) -> Exception:
-        self.outcome.cycle = [(a.label, what, b.label, why) for a, what, b, why in cycle]
+        names = labels([edge[0] for edge in cycle])
+        self.outcome.cycle = [(names[a], what, names[b], why) for a, what, b, why in cycle]
+        self.outcome.parties = {task.lane for task in names}
         return deadlock(cycle)
 
     def announce(self, what: str, node: str = "") -> Event:
@@ -143,6 +146,7 @@ class Run:
             self.settle()
         finally:
             self.outcome.end = len(self.traps.arrivals)
+            action.picks = self.scheduler.picks.take()
 
     def can_call(self, rule: Any) -> bool:
         bundles = self.machine.bundles
@@ -176,15 +180,14 @@ class Run:
             self.scheduler.check()
 
     def release(self, placed: Placed) -> None:
-        point = placed.point
-        alive = placed.task is not None and placed.task.process.alive
-        if point is None or not (alive or placed.land):
+        event = placed.event
+        if event is None or not placed.is_pending:
             self.traps.release(placed)
             return
         with self._action(s.release(placed.step.target), placed):
-            if not alive and isinstance(placed.step, s.hold):
+            if not placed.is_holding and isinstance(placed.step, s.hold):
                 self.outcome.faults["late_effect"] += 1
-            self.announce("release", point.node).result = point.what
+            self.announce("release", event.node).result = event.what
             self.traps.release(placed)
 
     def advance(self, seconds: float, enough: Callable[[], bool] = bool) -> None:
@@ -234,7 +237,7 @@ class Run:
             match step:
                 case s.crash() | s.restart() if node is not None:
                     faults["crash"] += node.up
-                    event.result = "killed" if node.up else ""
+                    event.result = event.fate = "killed" if node.up else ""
                     node.kill()
                     if isinstance(step, s.restart):
                         if step.disk_loss:

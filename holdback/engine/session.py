@@ -1,13 +1,13 @@
 """The span during which patches are in place: one search, one replay or one test."""
 
 import contextlib
-import gc
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 from holdback.core import patching
 from holdback.core.context import active, is_simulating_thread
+from holdback.core.garbage import collector
 from holdback.core.watchdog import Watchdog
 from holdback.errors import UsageError
 from holdback.private import cpython, stdlib
@@ -30,15 +30,11 @@ def session(machine: Any) -> Iterator[None]:
         return
     with _turn, contextlib.ExitStack() as undo:
         early = _early_bindings.patches(machine)
+        undo.enter_context(collector.in_charge())
         watchdog = Watchdog(machine.stuck_after)
         watchdog.start()
         undo.callback(watchdog.stop)
         undo.callback(files.remove_root)
-        # The collector would run finalisers wherever it happened to; each run calls it at its end.
-        if gc.isenabled():
-            undo.callback(gc.enable)
-        gc.disable()
-        gc.collect(0)
         undo.callback(stdlib.set_running_loop, stdlib.get_running_loop())
         stdlib.set_running_loop(None)
         undo.callback(setattr, active, "thread", 0)

@@ -1,8 +1,7 @@
-"""What a machine builds its test from: nodes, buckets, databases and folders."""
+"""What a machine builds its test from: nodes, stores and folders."""
 
 from __future__ import annotations
 
-import importlib.util
 import inspect
 import io
 import re
@@ -11,25 +10,24 @@ import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, overload
 
 from holdback.core import frames
-from holdback.core.context import acting_as, active, current_task
+from holdback.core.context import active
 from holdback.core.injected import is_injected
-from holdback.core.scheduler import Scheduler
-from holdback.core.task import Process, Task
+from holdback.core.points import Point
+from holdback.core.scheduler import Process, Scheduler, Task, running_task
+from holdback.core.store import Store, hook
 from holdback.core.waits import unfinished
 from holdback.errors import UsageError
+from holdback.process.callers import task_point
 from holdback.process.event_loop import run_on_loop
 from holdback.process.files import Disks
 from holdback.process.threads import name_of
 
-if TYPE_CHECKING:
-    from holdback.stores.aws.store import Bucket
-    from holdback.stores.postgres.database import Database
-
 App = TypeVar("App")
 T = TypeVar("T")
+S = TypeVar("S")
 Raises = type[BaseException] | tuple[type[BaseException], ...]
 
 # How long a supervisor takes to start a process that stopped by itself.
@@ -38,9 +36,8 @@ _RESPAWN_SECONDS = 1
 
 class _Summary(reprlib.Repr):
     def repr_dict(self, value: dict[Any, Any], level: int) -> str:
-        # An AWS response has request ids and headers, which its two paths need not share.
-        is_response = "ResponseMetadata" in value or "HTTPStatusCode" in value
-        return "response" if is_response else super().repr_dict(value, level)
+        # One level is enough for a trace. Deeper down are the likes of a response's headers.
+        return super().repr_dict(value, min(level, 1))
 
     def repr_instance(self, value: Any, level: int) -> str:
         if isinstance(value, io.IOBase):
@@ -73,13 +70,18 @@ class Call(Generic[T]):
 
 
 def _complete(task: Task, value: Any) -> Any:
-    return run_on_loop(task, value) if inspect.isawaitable(value) else value
-
-
-def _running_task() -> Task:
-    task = current_task()
-    assert task is not None
-    return task
+    result = run_on_loop(task, value) if inspect.isawaitable(value) else value
+    is_unstarted = (
+        inspect.isgenerator(result) and inspect.getgeneratorstate(result) == "GEN_CREATED"
+    )
+    if is_unstarted or inspect.isasyncgen(result):
+        task.fail(
+            UsageError(
+                f"{task.label} returned the generator {result.__qualname__}, whose body never ran. "
+                "Use it up on the node, as in lambda app: list(app.items())."
+            )
+        )
+    return result
 
 
 class Node(Generic[App]):
@@ -117,6 +119,7 @@ class Node(Generic[App]):
             )
         expected = tuple(raises) if isinstance(raises, list | set) else raises
         call: Call[Any] = Call(self._world.rule or name_of(fn))
+        self._world.calls.append(call)
         origin = frames.program_source(sys._getframe()) if self._scheduler.detailed else None
 
         def deliver() -> None:
@@ -134,8 +137,9 @@ class Node(Generic[App]):
         return call
 
     def _serve(self, call: Call[Any], fn: Callable[[App], Any], raises: Raises) -> None:
-        task = _running_task()
-        task.point(f"call {call.name}", store="client")
+        task = running_task()
+        request = Point("call", "call", call.name, request=self._scheduler.new_request())
+        task.reach(request)
         result = error = None
         try:
             result = _complete(task, fn(self._app[0]))
@@ -143,7 +147,7 @@ class Node(Generic[App]):
             if not task.process.alive or not (isinstance(raised, raises) or is_injected(raised)):
                 raise
             error = raised
-        event = task.point(f"reply to call {call.name}", store="client")
+        event = task.reach(request.at("reply"))
         event.result = f"raises {type(error).__name__}" if error else _summary.repr(result)
         call.done, call.returned, call.result, call.error = True, error is None, result, error
         del self._running[call]
@@ -155,8 +159,8 @@ class Node(Generic[App]):
             self._booting = self._scheduler.spawn(self._process, "boot", self._run_boot)
 
     def _run_boot(self) -> None:
-        task = _running_task()
-        task.point("boot")
+        task = running_task()
+        task.reach(task_point("boot"))
         try:
             app = _complete(task, self._boot(self))
         except Exception as error:
@@ -170,7 +174,7 @@ class Node(Generic[App]):
             deliver()
 
     def _exit(self, cause: str) -> None:
-        _running_task().record("note", "exits", cause)
+        running_task().record("exit", "exits", cause).fate = "killed"
         queued, self._queued = self._queued, []
         self.kill()
         self._queued = queued
@@ -190,22 +194,16 @@ class Node(Generic[App]):
         return [self._booting] if self._booting else list(self._running.values())
 
 
-def has_postgres() -> bool:
-    """Whether ``world.postgres`` has psycopg and a server to work with."""
-    if importlib.util.find_spec("psycopg") is None:
-        return False
-    from holdback.stores.postgres.server import is_available
-
-    return is_available()
-
-
-class World:
+class World(Store):
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
         self.nodes: dict[str, Node[Any]] = {}
         # The rule that is running, which gives its name to the calls that it makes.
         self.rule = ""
+        self.calls: list[Call[Any]] = []
         self._set_up: Process | None = None
+        # First, so that the folders go last, after the connections and files in them.
+        scheduler.state(Disks)
 
     def node(self, name: str, boot: Callable[[Node[Any]], Any]) -> Node[Any]:
         """A process. ``boot(node)`` runs on it at every start and returns the application."""
@@ -222,31 +220,14 @@ class World:
         self.nodes[name] = Node(self, name, boot)
         return self.nodes[name]
 
-    def bucket(self, name: str) -> Bucket:
-        """Creates the bucket, and returns a view of it for checks."""
-        with acting_as(None):
-            from holdback.stores.aws.store import Bucket, Store
-        if not isinstance(name, str) or not re.fullmatch(r"[\w.-]{1,255}", name, re.ASCII):
-            raise UsageError(f'{name!r} is not a bucket name; use letters, digits, "." and "-".')
-        store = self.scheduler.state(Store)
-        if name not in store.buckets:
-            with acting_as(self.scheduler.server):
-                store.backend.create_bucket(name)
-        return Bucket(store, name)
-
-    def postgres(self, schema_sql: str = "") -> Database:
-        """A database on a real server, in that state at the start of every run."""
-        try:
-            # By itself and first, because that applies the adapter, which imports the rest.
-            import psycopg  # noqa: F401
-
-            from holdback.stores.postgres.database import open_database
-        except ModuleNotFoundError as error:
-            remedy = (
-                "install holdback with its `postgres` extra, or `pip install 'psycopg[binary]'`"
-            )
-            raise UsageError(f"world.postgres needs psycopg 3: {remedy}.") from error
-        return open_database(self.scheduler, schema_sql)
+    def use(self, store: S) -> S:
+        """Attaches a store to this run, and returns it."""
+        if isinstance(store, type):
+            raise UsageError(f"world.use takes a store, as in world.use({store.__name__}()).")
+        if not any(store is each for each in self.scheduler.stores):
+            hook(store, Store.attach)(self.scheduler)
+            self.scheduler.attach(store)
+        return store
 
     @property
     def disk(self) -> Path:
@@ -265,33 +246,30 @@ class World:
         if active.task is not None or scheduler.phase == "invariant":
             raise UsageError(
                 "world.prepare cannot run inside a task or an @invariant. In an invariant, read "
-                "through a view such as bucket.read(key) or database.query(sql)."
+                "through the view that the world gave you for that store."
             )
         self._set_up = self._set_up or scheduler.start_process("(set-up)")
         results: list[T] = []
-        put_by = scheduler.ready, scheduler.outages, scheduler.invariants
+        saved = scheduler.ready, scheduler.outages, scheduler.invariants
         scheduler.ready, scheduler.outages, scheduler.invariants = deque(), set(), None
-        scheduler.quiet = True
+        scheduler.is_preparing = True
         try:
             task = scheduler.spawn(
                 self._set_up, "prepare", lambda: results.append(_complete(task, fn()))
             )
             self._run_alone(task)
         finally:
-            put_by[0].extend(scheduler.ready)
-            scheduler.ready, scheduler.outages, scheduler.invariants = put_by
-            scheduler.quiet = False
+            saved[0].extend(scheduler.ready)
+            scheduler.ready, scheduler.outages, scheduler.invariants = saved
+            scheduler.is_preparing = False
         return results[0]
 
-    def close(self) -> None:
-        """Lets go of the applications, so that their finalisers run while the world is shut."""
+    def drop_references(self) -> None:
         for node in self.nodes.values():
             node.kill()
         for process in self.scheduler.processes:
             process.data.clear()
-        for state in list(self.scheduler.states.values()):
-            if hasattr(state, "let_go"):
-                state.let_go()
+        self.calls.clear()
 
     def _run_alone(self, task: Task) -> None:
         scheduler, clock = self.scheduler, self.scheduler.clock
@@ -305,5 +283,5 @@ class World:
                 return
             due = clock.next_due()
             if due is None or clock.now > deadline:
-                raise unfinished([task], 3600, can_move=due is not None)
+                raise unfinished([task], "an hour", can_move=due is not None)
             clock.move_to(due)

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from greenlet import getcurrent, greenlet
 
-from holdback.core.frames import without_our_frames
 from holdback.core.steps import Step
-from holdback.core.watchdog import waiting_for_real
+from holdback.engine.executor import without_our_frames
 from holdback.engine.machine import Definition
 from holdback.engine.playback import play
 from holdback.engine.run import Run
@@ -24,8 +23,8 @@ def paused_at_failure(definition: Definition, steps: list[Step]) -> Iterator[Bas
             yield
         except BaseException as raised:
             error = run.scheduler.error or raised
-            with waiting_for_real(run.scheduler):
-                debugger.switch(error.with_traceback(without_our_frames(error.__traceback__)))
+            with run.scheduler.real_wait():
+                debugger.switch(without_our_frames(error))
             raise
 
     def replay() -> None:

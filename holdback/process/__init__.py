@@ -11,4 +11,5 @@ from holdback.process import (  # noqa: F401
     pools,
     thread_locals,
     threads,
+    time_travel,
 )

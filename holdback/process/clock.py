@@ -6,7 +6,10 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime, tzinfo
 from typing import Any
 
-from holdback.adapter import SECOND, Patch, Task, register, simulate
+from holdback.core.clock import SECOND
+from holdback.core.patching import Patch, register, simulate
+from holdback.core.scheduler import Task, current_scheduler, current_task
+from holdback.process.callers import task_point
 
 # Not zero, which programs use for "never".
 _BOOT = 1000 * SECOND
@@ -15,6 +18,16 @@ _BOOT = 1000 * SECOND
 def wall(task: Task) -> int:
     task.read_clock()
     return task.scheduler.clock.wall(task.process.node)
+
+
+def wall_time() -> int | None:
+    """In microseconds, as the running task's node has it. None outside a run."""
+    if (task := current_task()) is not None:
+        return wall(task)
+    if (scheduler := current_scheduler()) is None:
+        return None
+    scheduler.clock.was_read = True
+    return scheduler.clock.wall()
 
 
 def monotonic(task: Task) -> int:
@@ -26,7 +39,7 @@ def _sleep(task: Task, real: Any, seconds: float) -> None:
     if not seconds >= 0:
         real(seconds)  # raises
     task.sleep(seconds)
-    task.point("wake from sleep")
+    task.reach(task_point("wake from sleep"))
 
 
 def _select(task: Task, real: Any, read: Any, write: Any, error: Any, timeout: Any = None) -> Any:

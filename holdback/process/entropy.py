@@ -8,7 +8,8 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from holdback.adapter import Patch, Task, register, simulate, simulate_function
+from holdback.core.patching import Patch, register, simulate, simulate_function
+from holdback.core.scheduler import Task, current_task, running_task
 from holdback.private import stdlib
 from holdback.process import clock
 
@@ -21,13 +22,22 @@ def urandom(task: Task, size: int) -> bytes:
     # A stream for each task, so that the order of tasks does not change what any of them gets.
     scheduler = task.scheduler
     count = task.data[_DRAWN] = task.data.get(_DRAWN, 0) + 1
-    scheduler.used_randomness |= not task.quiet
-    return hashlib.shake_256(repr((scheduler.seed, task.identity, count)).encode()).digest(size)
+    scheduler.used_randomness |= not task.untraced
+    # Kept examples depend on these very values.
+    source = (scheduler.seed, tuple(task.identity), count)
+    return hashlib.shake_256(repr(source).encode()).digest(size)
+
+
+def random_bytes(size: int) -> bytes:
+    """Repeatable in a task, and real elsewhere."""
+    task = current_task()
+    return urandom(task, size) if task else os.urandom(size)
 
 
 @contextlib.contextmanager
-def unnoticed(task: Task) -> Iterator[None]:
+def unnoticed() -> Iterator[None]:
     """For work that only some runs do, such as imports: later random values stay the same."""
+    task = running_task()
     count = task.data.get(_DRAWN, 0)
     task.data[_DRAWN] = -(1 << 40) - 1000 * task.scheduler.heartbeat
     try:

@@ -5,29 +5,22 @@ when outside events reach the loop: calls, replies, threads' results, and time.
 """
 
 import asyncio
-import functools
 import sys
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from holdback.adapter import (
-    SECOND,
-    Patch,
-    Scheduler,
-    Source,
-    Task,
-    current_task,
-    is_injected,
-    is_program,
-    program_source,
-    register,
-    simulate,
-    wake_all,
-)
+from holdback.core.clock import SECOND
+from holdback.core.frames import Source, is_program, program_source
+from holdback.core.injected import is_injected
+from holdback.core.patching import Patch, register, simulate
+from holdback.core.points import Point
+from holdback.core.scheduler import Scheduler, Task, current_task, running_task
+from holdback.core.store import Store
+from holdback.core.view import wake_all
 from holdback.private import stdlib
+from holdback.process.callers import task_point
 from holdback.process.clock import monotonic
 from holdback.process.guards import escape
-from holdback.process.loop_threads import LoopThreads, finish_later
 from holdback.process.threads import name_of
 
 T = TypeVar("T")
@@ -48,8 +41,8 @@ class _Future(_Numbered, asyncio.Future[Any]):
 
 class _Task(_Numbered, asyncio.Task[Any]):
     label = "task"
-    # The name of its points, once it has started.
-    resuming = ""
+    # Its point, once it has started.
+    resuming: Point | None = None
 
     def __init__(self, coroutine: Any, *, loop: "Loop", **options: Any) -> None:
         self.number = loop.next_number()
@@ -68,7 +61,7 @@ def suspended_frames(coroutine: Any) -> list[Any]:
     return frames
 
 
-class _Loops:
+class _Loops(Store):
     def __init__(self, scheduler: Scheduler) -> None:
         self.loops: list[Loop] = []
         # Negative, to keep apart from those of threads.
@@ -81,7 +74,7 @@ class _Loops:
                 error.add_note("This ended an asyncio task, and nobody awaited it.")
                 raise error
 
-    def let_go(self) -> None:
+    def drop_references(self) -> None:
         for loop in self.loops:
             for task in loop.tasks:
                 stdlib.silence(task)
@@ -103,8 +96,6 @@ class Loop(stdlib.SelectorlessLoop):
         self._state.loops.append(self)
         self._scheduler, self._process = task.scheduler, task.process
         self._runner = task
-        self._threads = LoopThreads()
-        self._has_own_executor = False
         self._count = 0
         self.tasks: dict[asyncio.Task[Any], None] = {}
 
@@ -134,27 +125,6 @@ class Loop(stdlib.SelectorlessLoop):
         task.add_done_callback(self._ended)
         return task
 
-    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
-        if executor is not None or self._has_own_executor or not self._threads.is_open:
-            return super().run_in_executor(executor, func, *args)
-        future = self.create_future()
-        self._threads.submit(self._runner, future, functools.partial(func, *args))
-        return future
-
-    def set_default_executor(self, executor: Any) -> None:
-        super().set_default_executor(executor)
-        self._has_own_executor = True
-
-    async def shutdown_default_executor(self, *args: Any, **kwargs: Any) -> None:
-        self._threads.close()
-        await super().shutdown_default_executor(*args, **kwargs)
-        if self._threads.workers:
-            await beside_loop(self._runner, self._threads.join)
-
-    def close(self) -> None:
-        super().close()
-        self._threads.close()
-
     def _ended(self, task: asyncio.Task[Any]) -> None:
         self.tasks.pop(task, None)
         error = stdlib.unseen_exception(task)
@@ -162,8 +132,7 @@ class Loop(stdlib.SelectorlessLoop):
             self._state.failed.append(task)
 
     def run_forever(self) -> None:
-        task = current_task()
-        assert task is not None
+        task = running_task()
         self._runner = task
         name, hooks = task.name, sys.get_asyncgen_hooks()
 
@@ -175,11 +144,14 @@ class Loop(stdlib.SelectorlessLoop):
             sys.set_asyncgen_hooks(*hooks)
             hooks = outgoing
 
-        task.on_switch = on_switch
+        task.on_switch, task.loop_frames = on_switch, self._frames
         try:
             super().run_forever()
         finally:
-            task.name, task.lane, task.on_switch = name, task.id, None
+            task.name, task.lane, task.on_switch, task.loop_frames = name, task.id, None, None
+
+    def _frames(self) -> list[Any]:
+        return [frame for task in self.tasks for frame in suspended_frames(task.get_coro())]
 
     def wait(self, timeout: float | None) -> None:
         self._runner.wait("something for its event loop to do", self.sleeping, timeout)
@@ -192,12 +164,13 @@ class Loop(stdlib.SelectorlessLoop):
         owner = getattr(callback, "__self__", None)
         if isinstance(owner, _Task):
             task.name, task.lane = owner.label, owner.lane
-            what = owner.resuming
-            if not what:
-                what, owner.resuming = f"start {owner.label}", f"resume {owner.label}"
+            point = owner.resuming
+            if point is None:
+                point = task_point("start", owner.label)
+                owner.resuming = task_point("resume", owner.label)
             if self._scheduler.detailed:
                 task.origin = _source(owner)
-            task.point(what)
+            task.reach(point)
         elif not self._process.alive:
             task.die()
         else:
@@ -222,8 +195,7 @@ class Loop(stdlib.SelectorlessLoop):
 
 def _refuse(name: str) -> None:
     def refused(*_: Any, **__: Any) -> None:
-        task = current_task()
-        assert task is not None
+        task = running_task()
         escape(task, f"uses a {'subprocess' if 'subprocess' in name else 'socket'} (loop.{name})")
 
     setattr(Loop, name, refused)
@@ -238,7 +210,7 @@ for _name in (
 
 
 def _source(task: asyncio.Task[Any]) -> Source | None:
-    frames = [f for f in suspended_frames(task.get_coro()) if is_program(f.f_code.co_filename)]
+    frames = [f for f in suspended_frames(task.get_coro()) if is_program(f)]
     return program_source(frames[-1]) if frames else None
 
 
@@ -256,20 +228,31 @@ def run_on_loop(task: Task, awaitable: Awaitable[T]) -> T:
     running = asyncio.ensure_future(awaitable, loop=_node_loop(task))
     if isinstance(running, _Task):
         running.label, running.lane = task.name, task.lane
-        task.other_frames = lambda: suspended_frames(running.get_coro())
+        task.awaited_frames = lambda: suspended_frames(running.get_coro())
     running.add_done_callback(lambda _: task.wake())
     while not running.done():
         task.wait("its coroutine")
-    task.other_frames = None
+    task.awaited_frames = None
     return running.result()
 
 
-def beside_loop(task: Task, work: Callable[[Task], T]) -> asyncio.Future[T]:
+def beside_loop(work: Callable[[Task], T]) -> asyncio.Future[T]:
     """Does blocking work for the running loop, as the kernel would: the loop goes on meanwhile."""
-    future = asyncio.get_running_loop().create_future()
+    task, loop = running_task(), asyncio.get_running_loop()
+    future = loop.create_future()
+
+    def settle(setter: Callable[[Any], None], value: Any) -> None:
+        if not future.done():
+            setter(value)
 
     def body() -> None:
-        finish_later(future, lambda: work(helper), helper)
+        try:
+            outcome: tuple[Any, Any] = (future.set_result, work(helper))
+        except BaseException as error:
+            helper.stop_if_dead()
+            outcome = (future.set_exception, error)
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(settle, *outcome)
 
     helper = task.scheduler.spawn(task.process, task.name, body)
     helper.lane = task.lane

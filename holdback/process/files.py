@@ -13,17 +13,13 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from holdback.adapter import (
-    Patch,
-    Process,
-    Scheduler,
-    Table,
-    Task,
-    acting_as,
-    register,
-    simulate,
-    wake_all,
-)
+from holdback.core import regions
+from holdback.core.context import acting_as
+from holdback.core.patching import Patch, register, simulate
+from holdback.core.points import Point
+from holdback.core.scheduler import Process, Scheduler, Task, running_task
+from holdback.core.store import Store, Table
+from holdback.core.view import wake_all
 from holdback.private import cpython
 
 _real_stat = cpython.clone(os.stat)
@@ -54,7 +50,7 @@ def remove_root() -> None:
         _Root.path = None
 
 
-class Disks:
+class Disks(Store):
     def __init__(self, scheduler: Scheduler) -> None:
         self._clock = scheduler.clock
         self._folders: dict[str, Path] = {}
@@ -123,7 +119,7 @@ class Disks:
 
     def snapshot(self) -> dict[str, Table]:
         rows: list[list[object]] = [
-            [relative(path), path.stat().st_size]
+            [world_path(path), path.stat().st_size]
             for folder in self._folders.values()
             for path in sorted(folder.rglob("*"))
             if path.is_file() and not path.name.endswith(("-journal", "-wal", "-shm"))
@@ -139,7 +135,7 @@ class Disks:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def relative(path: Any) -> str | None:
+def world_path(path: Any) -> str | None:
     """The path from the world's root, or None for one outside it."""
     root = _Root.path
     if root is None or isinstance(path, int):
@@ -151,6 +147,22 @@ def relative(path: Any) -> str | None:
     return text[len(root) + 1 :] if text.startswith(root + os.sep) else None
 
 
+def note_written(path: str) -> None:
+    """For a store that writes to a file by itself: its time is to be the simulated one."""
+    task = running_task()
+    task.scheduler.state(Disks).written[path] = task.process.node
+
+
+def _point(verb: str, name: str, writes: bool = False, *others: str) -> Point:
+    """Whatever is under a folder counts as touched with it."""
+    touched = tuple(
+        region
+        for each in (name, *others)
+        for region in (regions.key(Disks, each), regions.prefix(Disks, each + os.sep))
+    )
+    return Point("file", verb, name, touched * (not writes), touched * writes)
+
+
 def _opened(task: Task, name: str, path: Any, writes: bool) -> None:
     disks = task.scheduler.state(Disks)
     disks.watch(task.process)
@@ -158,15 +170,15 @@ def _opened(task: Task, name: str, path: Any, writes: bool) -> None:
         disks.written[os.fsdecode(path)] = task.process.node
         task.made_progress()
         # Here the file may be empty, which is what a crash or a reader could find.
-        task.point(f"after open {name}", name)
+        task.reach(_point("open", name).at("after"))
 
 
 def _open(task: Task, real: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-    name, writes = relative(file), not set(mode).isdisjoint("wax+")
+    name, writes = world_path(file), not set(mode).isdisjoint("wax+")
     if writes and not task.process.alive:
         task.die()
     if name is not None:
-        task.point(f"open {name}", name, writes)
+        task.reach(_point("open", name, writes))
     handle = real(file, mode, *args, **kwargs)
     disks = task.scheduler.state(Disks)
     if disks.descriptors.pop(handle.fileno(), None) or name is not None:
@@ -177,9 +189,9 @@ def _open(task: Task, real: Any, file: Any, mode: str = "r", *args: Any, **kwarg
 
 
 def _os_open(task: Task, real: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> int:
-    name, writes = relative(path), bool(flags & _WRITING)
+    name, writes = world_path(path), bool(flags & _WRITING)
     if name is not None:
-        task.point(f"open {name}", name, writes)
+        task.reach(_point("open", name, writes))
     descriptor: int = real(path, flags, *args, **kwargs)
     if name is not None:
         task.scheduler.state(Disks).descriptors[descriptor] = (task.process, _real_stat(descriptor))
@@ -194,17 +206,17 @@ def _os_close(task: Task, real: Any, descriptor: int) -> None:
 
 def _change(verb: str, task: Task, real: Any, /, *args: Any, **kwargs: Any) -> Any:
     paths = [*args, *kwargs.values()][: 2 if verb in ("rename", "link") else 1]
-    name = relative(paths[-1]) if paths else None
+    name = world_path(paths[-1]) if paths else None
     if name is not None or not task.process.alive:
-        task.point(f"{verb} {name}", name, True)
+        task.reach(_point(verb, name or "", True, *filter(None, map(world_path, paths[:-1]))))
         task.scheduler.state(Disks).written[os.fsdecode(paths[-1])] = task.process.node
     return real(*args, **kwargs)
 
 
 def _stat(task: Task, real: Any, path: Any, **kwargs: Any) -> Any:
-    name, disks = relative(path), task.scheduler.state(Disks)
+    name, disks = world_path(path), task.scheduler.state(Disks)
     if name is not None:
-        task.point(f"stat {name}", name)
+        task.reach(_point("stat", name))
     elif not isinstance(path, int) or not (
         path in disks.descriptors
         or any(not f.closed and f.fileno() == path for f in disks.open_files)
@@ -218,24 +230,24 @@ def _stat(task: Task, real: Any, path: Any, **kwargs: Any) -> Any:
 
 
 def _listdir(task: Task, real: Any, path: Any = ".") -> Any:
-    name = relative(path)
+    name = world_path(path)
     if name is None:
         return real(path)
-    task.point(f"list {name}", name)
+    task.reach(_point("list", name))
     return sorted(real(path))
 
 
 def _scandir(task: Task, real: Any, path: Any = ".") -> Any:
-    if relative(path) is not None:
+    if world_path(path) is not None:
         for entry in os.listdir(path):
             task.scheduler.state(Disks).stamp(os.path.join(path, entry), task.process.node)
     return real(path)
 
 
 def _utime(task: Task, real: Any, path: Any, *args: Any, **kwargs: Any) -> None:
-    name = relative(path)
+    name = world_path(path)
     if name is not None or not task.process.alive:
-        task.point(f"set time of {name}", name, True)
+        task.reach(_point("set time of", name or "", True))
     real(path, *args, **kwargs)
     if name is not None:
         task.scheduler.state(Disks).written[os.fsdecode(path)] = task.process.node
@@ -243,7 +255,8 @@ def _utime(task: Task, real: Any, path: Any, *args: Any, **kwargs: Any) -> None:
 
 def _flock(task: Task, real: Any, file: Any, operation: int) -> None:
     waiters = task.scheduler.state(Disks).lock_waiters
-    task.point("unlock file" if operation & fcntl.LOCK_UN else "lock file", "flock", True)
+    verb = "unlock" if operation & fcntl.LOCK_UN else "lock"
+    task.reach(Point("file", verb, "file", writes=(regions.whole(fcntl.flock),)))
     while True:
         try:
             real(file, operation | fcntl.LOCK_NB)

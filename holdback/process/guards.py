@@ -11,29 +11,25 @@ import subprocess
 import sys
 from typing import Any, NoReturn
 
-from holdback.adapter import (
-    Patch,
-    Task,
-    current_scheduler,
-    program_source,
-    register,
-    simulate,
-)
+from holdback.core import view
+from holdback.core.frames import program_source
+from holdback.core.patching import Patch, register, simulate
+from holdback.core.scheduler import Task, current_scheduler
 from holdback.errors import Escape, UsageError
+from holdback.process.callers import caller
 from holdback.process.imports import is_importing
-from holdback.process.locks import caller
 from holdback.process.threads import is_stray
 
 _FAKE_IT = "Replace it with a fake in the test, or write an adapter for it."
 
 
-def escape(task: Task, what: str, remedy: str = _FAKE_IT) -> NoReturn:
+def escape(task: view.Task, what: str, remedy: str = _FAKE_IT) -> NoReturn:
     source = program_source(sys._getframe())
     where = f" at {source}\n    {source.text}\n" if source else ". "
     task.fail(Escape(f"{task.label} {what}{where}holdback does not simulate that. {remedy}"))
 
 
-def refuse_outside_tasks(what: str, view: str) -> None:
+def refuse_outside_tasks(what: str, reading: str) -> None:
     """For a store's client that the machine's own code calls. Other code is left alone."""
     scheduler = current_scheduler()
     if scheduler is None and not is_stray():
@@ -43,7 +39,7 @@ def refuse_outside_tasks(what: str, view: str) -> None:
         f"{what} is used directly in {place}, where it is not simulated. Use one of:\n"
         "    self.node.call(lambda app: ...)   # an operation of the program\n"
         "    self.world.prepare(lambda: ...)   # set-up\n"
-        f"    {view}   # a check"
+        f"    {reading}   # a check"
     )
     if scheduler is not None:
         scheduler.fail(error)
@@ -110,58 +106,3 @@ def _patches() -> list[Patch]:
         simulate(signal, "signal", lambda *_: signal.SIG_DFL),
         simulate(atexit, "register", _at_exit),
     ]
-
-
-_USE_BOTO3, _USE_PSYCOPG = "Use boto3, which is.", "Use psycopg 3, which is."
-_USE_SQLITE3 = "Use the sqlite3 module, which is."
-# Drivers that do their I/O in native code or on a loop of their own, by their way in.
-# "*" is every public method, for a connection that was opened before the run.
-NATIVE_DRIVERS = (
-    ("psycopg2", "connect", _USE_PSYCOPG),
-    ("psycopg2.extensions", "connection.*", _USE_PSYCOPG),
-    ("psycopg2.extensions", "cursor.*", _USE_PSYCOPG),
-    ("asyncpg", "connect", _USE_PSYCOPG),
-    ("asyncpg", "Connection.*", _USE_PSYCOPG),
-    ("adbc_driver_manager", "AdbcStatement.*", _USE_PSYCOPG),
-    ("apsw", "Connection.*", _USE_SQLITE3),
-    ("apsw", "Cursor.*", _USE_SQLITE3),
-    ("pysqlite3", "Connection.*", _USE_SQLITE3),
-    ("pysqlite3", "Cursor.*", _USE_SQLITE3),
-    ("duckdb", "DuckDBPyConnection.*", _FAKE_IT),
-    ("MySQLdb._mysql", "connection.*", _FAKE_IT),
-    ("pyodbc", "Connection.*", _FAKE_IT),
-    ("pyodbc", "Cursor.*", _FAKE_IT),
-    ("adbc_driver_manager", "AdbcDatabase.__init__", _USE_PSYCOPG),
-    ("apsw", "Connection.__init__", _USE_SQLITE3),
-    ("pysqlite3", "connect", _USE_SQLITE3),
-    ("duckdb", "connect", _FAKE_IT),
-    ("MySQLdb", "connect", _FAKE_IT),
-    ("pyodbc", "connect", _FAKE_IT),
-    ("pycurl", "Curl.perform", _FAKE_IT),
-    ("grpc", "insecure_channel", _FAKE_IT),
-    ("grpc", "secure_channel", _FAKE_IT),
-    ("pyarrow.fs", "S3FileSystem.__init__", _USE_BOTO3),
-    ("awscrt.s3", "S3Client.__init__", _USE_BOTO3),
-    ("obstore.store", "S3Store.__new__", _USE_BOTO3),
-    ("aiobotocore.session", "AioSession.create_client", "Use boto3 with asyncio.to_thread."),
-    ("aiobotocore.client", "AioBaseClient._make_api_call", "Use boto3 with asyncio.to_thread."),
-    ("multiprocessing.process", "BaseProcess.start", "Make each process a node."),
-    ("uvloop", "new_event_loop", "Use asyncio's own loop, which is."),
-)
-
-
-def _refuse_driver(module: str, entry: str, remedy: str) -> list[Patch]:
-    owner: Any = sys.modules[module]
-    *classes, name = entry.split(".")
-    for cls in classes:
-        owner = getattr(owner, cls, None)
-    if owner is None:
-        return []
-    public = (each for each, value in vars(owner).items() if each[0] != "_" and callable(value))
-    names = list(public) if name == "*" else [name] * hasattr(owner, name)
-    what = f"uses {module}.{'.'.join(classes) or name}"
-    return [refuse(owner, each, what, remedy) for each in names]
-
-
-for _driver in NATIVE_DRIVERS:
-    register(_driver[0])(functools.partial(_refuse_driver, *_driver))

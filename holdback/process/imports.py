@@ -1,20 +1,13 @@
 """Imports made by tasks, and C methods that were bound before the simulation began."""
 
-import sqlite3
 import sys
 from datetime import datetime
 from queue import SimpleQueue
 from typing import Any
 
-from holdback.adapter import (
-    Patch,
-    Task,
-    apply_registered,
-    current_task,
-    intercept,
-    is_simulating_thread,
-    register,
-)
+from holdback.core.context import is_simulating_thread
+from holdback.core.patching import Patch, apply_registered, intercept, register
+from holdback.core.scheduler import Task, current_task
 from holdback.private import cpython, stdlib
 from holdback.process import entropy
 
@@ -33,13 +26,11 @@ def _import(real: Any, name: str, *args: Any) -> Any:
         module = real(name, *args)
     else:
         # Only the first run imports anything, so an import must leave no mark on the trace.
-        task.quiet += 1
         task.data[_IMPORTING] = task.data.get(_IMPORTING, 0) + 1
         try:
-            with entropy.unnoticed(task):
+            with task.untraced, entropy.unnoticed():
                 module = real(name, *args)
         finally:
-            task.quiet -= 1
             task.data[_IMPORTING] -= 1
     apply_registered()
     return module
@@ -50,14 +41,19 @@ def _patches() -> list[Patch]:
     return [intercept(*stdlib.IMPORT, _import)]
 
 
-_PATCHED_TYPES = (stdlib.Lock, stdlib.RLock, SimpleQueue, sqlite3.Connection, sqlite3.Cursor)
+_patched_types: list[type] = [stdlib.Lock, stdlib.RLock, SimpleQueue]
+
+
+def rebind_methods_of(*types: type) -> None:
+    """For patched types written in C, whose methods a program may have bound beforehand."""
+    _patched_types.extend(types)
 
 
 def _needs_rebinding(method: Any) -> bool:
     owner = method.__self__
     if isinstance(owner, type):
         return issubclass(owner, datetime) and method.__name__ in ("now", "utcnow")
-    return isinstance(owner, _PATCHED_TYPES) and method.__name__ not in (
+    return isinstance(owner, tuple(_patched_types)) and method.__name__ not in (
         "locked",
         "_at_fork_reinit",
     )
@@ -71,7 +67,7 @@ def _rebind(method: Any) -> Patch:
             method,
             lambda *args, **kwargs: vars(datetime)[name].__get__(None, owner)(*args, **kwargs),
         )
-    base = next(cls for cls in _PATCHED_TYPES if isinstance(owner, cls))
+    base = next(cls for cls in _patched_types if isinstance(owner, cls))
     return cpython.BuiltinRedirect(
         method, lambda *args, **kwargs: getattr(base, name)(owner, *args, **kwargs)
     )

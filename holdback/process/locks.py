@@ -6,30 +6,21 @@ simulation. Events, queues and the rest run their own code on top of them.
 
 import functools
 import queue
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from holdback.adapter import (
-    Patch,
-    Process,
-    Scheduler,
-    Task,
-    current_scheduler,
-    current_task,
-    intercept,
-    is_program,
-    register,
-    replace,
-    simulate,
-    wake_all,
-)
+from holdback.core.patching import Patch, intercept, register, replace, simulate
+from holdback.core.points import Kind
+from holdback.core.scheduler import Process, Scheduler, Task, current_scheduler, current_task
+from holdback.core.store import Store
+from holdback.core.view import wake_all
 from holdback.errors import UsageError
 from holdback.private import stdlib
 from holdback.private.stdlib import Lock, RLock
+from holdback.process.callers import caller, points_on
 
 _OPERATION = "operation"
 _TAKE = {Lock: Lock.acquire, RLock: RLock.acquire}
@@ -48,7 +39,7 @@ class _Hold:
     depth: int = 1
 
 
-class _Locks:
+class _Locks(Store):
     def __init__(self, scheduler: Scheduler) -> None:
         self.holds: dict[int, _Hold] = {}
         self.waiters: dict[int, list[Task]] = {}
@@ -79,22 +70,15 @@ class _Locks:
         self._free(None)
 
 
-def caller(depth: int = 3) -> str | None:
-    """The function of the tested program that called the patched method, if it was one."""
-    try:
-        code = sys._getframe(depth).f_code
-    except ValueError:
-        return None
-    return code.co_name if is_program(code.co_filename) else None
-
-
 def _acquire(
     task: Task, lock: Any, kind: type, site: str | None, timeout: float | None, scoped: bool
 ) -> bool:
     locks = task.scheduler.state(_Locks)
     name = "Lock" if kind is Lock else "RLock"
     if site:
-        task.point(f"{name}.acquire in {site}", task.scheduler.identify(lock), True)
+        task.reach(
+            points_on("lock", f"{name}.acquire", site, task.scheduler.identify(lock), True)[0]
+        )
     clock = task.scheduler.clock
     deadline = None if timeout is None else clock.now + timeout
 
@@ -139,11 +123,11 @@ def _release(task: Task, lock: Any, kind: type, site: str | None) -> None:
     if site is None:
         locks.give(lock, kind)
         return
-    what = f"{'Lock' if kind is Lock else 'RLock'}.release in {site}"
-    resource = task.scheduler.identify(lock)
-    task.point(what, resource, True)
+    verb = "Lock.release" if kind is Lock else "RLock.release"
+    before, after = points_on("sync", verb, site, task.scheduler.identify(lock), True)
+    task.reach(before)
     locks.give(lock, kind)
-    task.point(f"after {what}", resource)
+    task.reach(after)
 
 
 def _patience(blocking: bool, timeout: float) -> float | None:
@@ -180,7 +164,7 @@ def _lock_patches(kind: type) -> list[Patch]:
         def acquire(lock: Any, blocking: bool = True, timeout: float = -1) -> bool:
             task = current_task()
             if task is not None:
-                site = caller(2)
+                site = caller()
                 if site is None and timeout == -1:
                     # Most locks are a library's own, and free.
                     locks = task.scheduler.state(_Locks)
@@ -197,18 +181,16 @@ def _lock_patches(kind: type) -> list[Patch]:
     def release(lock: Any, *_: Any) -> None:
         task = current_task()
         if task is not None:
-            _release(task, lock, kind, caller(2))
+            _release(task, lock, kind, caller())
         elif kind is Lock and (scheduler := current_scheduler()) is not None:
             scheduler.state(_Locks).give(lock, kind)
         else:
             give(lock)
 
-    return [
-        replace(kind, "acquire", acquirer(False)),
-        replace(kind, "__enter__", acquirer(True)),
-        replace(kind, "release", lambda _: release),
-        replace(kind, "__exit__", lambda _: release),
-    ]
+    methods = dict.fromkeys(("acquire", "acquire_lock"), acquirer(False))
+    methods |= dict.fromkeys(("release", "release_lock", "__exit__"), lambda _: release)
+    methods["__enter__"] = acquirer(True)
+    return [replace(kind, name, make) for name, make in methods.items() if hasattr(kind, name)]
 
 
 def _is_owned(task: Task, _: Any, lock: Any) -> bool:
@@ -228,38 +210,43 @@ def _restore(task: Task, _: Any, lock: Any, saved: _Hold) -> None:
     task.scheduler.state(_Locks).holds[id(lock)] = saved
 
 
-def _as_point(name: str, writes: bool, real: Any) -> Any:
-    def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
-        site = caller(2)
-        if site is None or (task := current_task()) is None:
-            return real(instance, *args, **kwargs)
-        return _operation(
-            task, name, site, writes, instance, lambda: real(instance, *args, **kwargs)
-        )
+@dataclass(frozen=True, slots=True)
+class _Operation:
+    owner: str
+    method: str
+    writes: bool
 
-    return method
+    def wrap(self, real: Any) -> Any:
+        @functools.wraps(real, assigned=["__name__"], updated=[])
+        def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+            task = current_task()
+            if task is None or (site := caller()) is None:
+                return real(instance, *args, **kwargs)
+            return self._run(task, site, instance, lambda: real(instance, *args, **kwargs))
 
+        return method
 
-def _operation(
-    task: Task, name: str, site: str, writes: bool, instance: Any, run: Callable[[], Any]
-) -> Any:
-    if not task.process.alive and name.endswith("release"):
-        return None
-    what = f"{name} in {site}"
-    event = task.point(what, task.scheduler.identify(instance), writes)
-    task.data[_OPERATION] = what
-    try:
-        result = run()
-    finally:
-        task.data.pop(_OPERATION, None)
-    if isinstance(result, bool):
-        event.result = str(result)
-    if name in ("Queue.put", "Queue.get"):
-        task.made_progress()
-    # What a task does to plain memory just after a signal races with the task that it woke.
-    if writes and not name.endswith(("acquire", "notify", "notify_all")):
-        task.point(f"after {what}", event.resource)
-    return result
+    def _run(self, task: Task, site: str, instance: Any, run: Callable[[], Any]) -> Any:
+        method = self.method
+        if not task.process.alive and method == "release":
+            return None
+        kind: Kind = "lock" if method == "acquire" else "sync"
+        space = task.scheduler.identify(instance)
+        before, after = points_on(kind, f"{self.owner}.{method}", site, space, self.writes)
+        event = task.reach(before)
+        task.data[_OPERATION] = before.text
+        try:
+            result = run()
+        finally:
+            task.data.pop(_OPERATION, None)
+        if isinstance(result, bool):
+            event.result = str(result)
+        if method in ("put", "get"):
+            task.made_progress()
+        # What a task does to plain memory just after a signal races with the task that it woke.
+        if self.writes and method not in ("acquire", "notify", "notify_all"):
+            task.reach(after)
+        return result
 
 
 def operations(cls: type, changes: str, reads: str = "", label: str = "") -> list[Patch]:
@@ -267,8 +254,9 @@ def operations(cls: type, changes: str, reads: str = "", label: str = "") -> lis
     aliases = {"__enter__": "acquire", "__exit__": "release"}
     patches, writing = [], changes.split()
     for method in (*writing, *reads.split()):
-        name = f"{label or cls.__name__}.{aliases.get(method, method.removesuffix('_nowait'))}"
-        patches.append(replace(cls, method, functools.partial(_as_point, name, method in writing)))
+        name = aliases.get(method, method.removesuffix("_nowait"))
+        operation = _Operation(label or cls.__name__, name, method in writing)
+        patches.append(replace(cls, method, operation.wrap))
     return patches
 
 

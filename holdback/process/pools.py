@@ -3,26 +3,26 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from holdback.adapter import (
-    Patch,
-    Scheduler,
-    Task,
-    current_scheduler,
-    current_task,
-    intercept,
-    is_injected,
-    register,
-    simulate,
-)
+from holdback.core.injected import is_injected
+from holdback.core.patching import Patch, intercept, register, simulate
+from holdback.core.scheduler import Scheduler, Task, current_scheduler, current_task
+from holdback.core.store import Store
 from holdback.private import stdlib
-from holdback.process.locks import caller
-from holdback.process.threads import ORDER, OWN_THREAD, hash_by_order, name_of, new_name, numbered
+from holdback.process.callers import caller, points_on, task_point
+from holdback.process.threads import (
+    ORDER,
+    hash_by_order,
+    is_own_thread,
+    name_of,
+    new_name,
+    numbered,
+)
 
 # Python's default depends on the host's cores; an example must not.
-DEFAULT_SIZE = 8
+_DEFAULT_SIZE = 8
 
 
-class _Futures:
+class _Futures(Store):
     def __init__(self, scheduler: Scheduler) -> None:
         self.unseen_errors: dict[Future[Any], BaseException] = {}
 
@@ -51,19 +51,19 @@ def _new_pool(
     *args: Any,
     **kwargs: Any,
 ) -> None:
-    size = DEFAULT_SIZE if max_workers is None else max_workers
+    size = _DEFAULT_SIZE if max_workers is None else max_workers
     prefix = thread_name_prefix or new_name(task, None, "ThreadPoolExecutor-%d")
-    if task.quiet:
+    if task.untraced:
         real(pool, size, prefix, *args, **kwargs)
     else:
         numbered(task, real, pool, size, prefix, *args, **kwargs)
 
 
 def _submit(task: Task, real: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    own = pool if task.quiet else _own_pool(task, pool)
+    own = pool if task.untraced else _own_pool(task, pool)
     future = real(own, function, *args, **kwargs)
     if caller():
-        task.point(f"after submit {name_of(function)}")
+        task.reach(task_point("submit", name_of(function), is_over=True))
     return future
 
 
@@ -73,15 +73,14 @@ def _shutdown(task: Task, real: Any, pool: Any, *args: Any, **kwargs: Any) -> No
 
 def _run_work(task: Task, real: Any, item: Any, *args: Any) -> None:
     idle_name, task.name = task.name, name_of(stdlib.work_function(item))
-    task.point(f"start {task.name}")
+    task.reach(task_point("start", task.name))
     real(item, *args)
     task.name = idle_name
 
 
 def _set_exception(task: Task, real: Any, future: Future[Any], error: BaseException) -> None:
-    if not task.process.alive:
-        task.die()
-    if task.data.get(OWN_THREAD) and isinstance(error, Exception) and not is_injected(error):
+    task.stop_if_dead()
+    if is_own_thread(task) and isinstance(error, Exception) and not is_injected(error):
         task.scheduler.state(_Futures).unseen_errors[future] = error
     real(future, error)
 
@@ -89,7 +88,9 @@ def _set_exception(task: Task, real: Any, future: Future[Any], error: BaseExcept
 def _outcome(real: Any, future: Future[Any], timeout: float | None = None) -> Any:
     scheduler, task = current_scheduler(), current_task()
     if task is not None and (site := caller()):
-        task.point(f"Future.result in {site}", task.scheduler.identify(future))
+        task.reach(
+            points_on("sync", "Future.result", site, task.scheduler.identify(future), False)[0]
+        )
     try:
         return real(future, timeout)
     finally:

@@ -3,23 +3,17 @@
 import sys
 from typing import Any
 
-from holdback.adapter import (
-    Patch,
-    Scheduler,
-    Task,
-    acting_as,
-    current_scheduler,
-    current_task,
-    intercept,
-    register,
-)
+from holdback.core.context import acting_as
+from holdback.core.patching import Patch, intercept, register
+from holdback.core.scheduler import Scheduler, Task, current_scheduler, current_task
+from holdback.core.store import Store
 from holdback.private import cpython, stdlib
 
 _get_attribute = stdlib.Local.__getattribute__
 _set_attribute = cpython.raw_setattr(stdlib.Local)
 
 
-class _Locals:
+class _Locals(Store):
     def __init__(self, scheduler: Scheduler) -> None:
         # For each local in use: whose attributes it shows now, and everyone else's.
         self.locals: dict[int, tuple[Any, list[Task | None], dict[Task | None, Any]]] = {}

@@ -7,23 +7,17 @@ import sys
 import threading
 from typing import Any
 
-from holdback.adapter import (
-    Patch,
-    Scheduler,
-    Task,
-    acting_as,
-    current_scheduler,
-    current_task,
-    intercept,
-    program_source,
-    register,
-    simulate,
-)
+from holdback.core import view
+from holdback.core.context import acting_as
+from holdback.core.frames import program_source
+from holdback.core.patching import Patch, intercept, register, simulate
+from holdback.core.scheduler import Scheduler, Task, current_scheduler, current_task
+from holdback.core.store import Store
 from holdback.private import stdlib
-from holdback.process.locks import caller
+from holdback.process.callers import caller, task_point
 
 _TASK, ORDER, _STRAY = "_holdback_task", "_holdback_order", "_holdback_stray"
-_THREAD, OWN_THREAD = "thread", "own thread"
+_THREAD, _OWN_THREAD = "thread", "own thread"
 
 
 def name_of(function: Any) -> str:
@@ -35,7 +29,7 @@ def name_of(function: Any) -> str:
     return re.sub(r"\W", "", name)
 
 
-class _Threads:
+class _Threads(Store):
     def __init__(self, scheduler: Scheduler) -> None:
         self.count = 0
         self.threads: list[threading.Thread] = []
@@ -44,6 +38,11 @@ class _Threads:
         for thread in self.threads:
             stdlib.forget_pool_thread(thread)
             vars(thread).pop(_TASK, None)
+
+
+def is_own_thread(task: view.Task) -> bool:
+    """False for boots and calls, which stand for the process's main thread."""
+    return _OWN_THREAD in task.data
 
 
 def _ident(task: Task, _: Any = None) -> int:
@@ -71,16 +70,15 @@ def new_name(task: Task, _: Any, template: str) -> str:
 
 def _spawn(task: Task, name: str, run: Any) -> Task:
     def body() -> None:
-        child.point(f"start {name}")
+        child.reach(task_point("start", name))
         try:
             run()
         except SystemExit:
             pass
 
-    if not task.process.alive:
-        task.die()
+    task.stop_if_dead()
     child = task.scheduler.spawn(task.process, name, body)
-    child.data[OWN_THREAD] = True
+    child.data[_OWN_THREAD] = True
     if task.scheduler.detailed:
         child.origin = program_source(sys._getframe()) or task.origin
     return child
@@ -108,7 +106,7 @@ def _start(real: Any, thread: threading.Thread) -> None:
     stdlib.set_thread_ident(thread, _ident(child))
     task.scheduler.state(_Threads).threads.append(thread)
     if caller():
-        task.point(f"after Thread.start {name}")
+        task.reach(task_point("Thread.start", name, is_over=True))
 
 
 def is_stray() -> bool:
@@ -133,7 +131,7 @@ def _join(real: Any, thread: threading.Thread, timeout: float | None = None) -> 
         raise RuntimeError("cannot join current thread")
     elif task is not None:
         if caller():
-            task.point(f"Thread.join {child.name}")
+            task.reach(task_point("Thread.join", child.name))
         if _is_running(child):
             edge = [(child, "has not finished")]
             task.wait(f"the thread {child.name}", child.joiners, timeout, lambda: edge)
@@ -144,7 +142,7 @@ def _is_alive(real: Any, thread: threading.Thread) -> bool:
     if child is None:
         return bool(real(thread))
     if (task := current_task()) is not None and caller():
-        task.point(f"Thread.is_alive {child.name}")
+        task.reach(task_point("Thread.is_alive", child.name))
     return _is_running(child)
 
 

@@ -6,8 +6,8 @@ import zlib
 from collections.abc import Iterator
 from typing import NotRequired, TypedDict
 
-from holdback.adapter import Table
 from holdback.core.patterns import exact_name
+from holdback.core.store import Store, Table, hook
 from holdback.core.trace import Event
 from holdback.engine.run import Run
 
@@ -91,12 +91,12 @@ class Capture:
         moment = self.moments.setdefault(len(trace) - 1, {})
         if run.checks != self._checks:
             moment["checks"] = self._checks = dict(run.checks)
-        last = trace[-1]
-        only_read = "late_effect" in last.faults and not last.writes
+        last = trace[-1].point
+        only_read = trace[-1].kind == "point" and "late_effect" in last.faults and not last.writes
         if is_final or not only_read:
             self._stores = {}
-            for state in list(run.scheduler.states.values()):
-                self._stores |= getattr(state, "snapshot", dict)()
+            for store in run.scheduler.stores[:]:
+                self._stores |= hook(store, Store.snapshot)()
         tables = {name: _marked(table) for name, table in self._stores.items()}
         tables["waiting tasks"] = (["task", "waits for"], _waiting(run))
         changes: dict[str, Splice | None] = dict.fromkeys(sorted(self._tables.keys() - tables))
@@ -118,7 +118,7 @@ def _marked(table: Table) -> Table:
 def _waiting(run: Run) -> list[list[object]]:
     tasks = (task for each in run.scheduler.processes if each.alive for task in each.tasks)
     return [
-        [task.label, task.waiting.what if task.waiting else f"HELD at {task.held_at.what}"]  # type: ignore[union-attr]
+        [task.label, task.waiting.what if task.waiting else f"HELD at {task.held_at.text}"]  # type: ignore[union-attr]
         for task in itertools.islice(tasks, _MOST_TASKS)
         if task.waiting or task.held_at
     ]
@@ -127,8 +127,8 @@ def _waiting(run: Run) -> list[list[object]]:
 def _others(run: Run) -> list[str]:
     ready = (f"{task.label} (ready)" for task in run.scheduler.ready if task.process.alive)
     held = (
-        f"{exact_name(placed.point)} (held)"
+        f"{exact_name(placed.event)} (held)"
         for placed in run.traps.open
-        if placed.point and placed.task and (placed.task.process.alive or placed.land)
+        if placed.event and placed.is_pending
     )
     return list(itertools.islice(itertools.chain(held, ready), _MOST_CHOICES))

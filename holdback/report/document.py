@@ -13,6 +13,7 @@ from holdback.report.example import Snippet, import_lines
 from holdback.report.lanes import Chart, Lane, Line
 
 FORMAT = 1
+_KINDS = ("point", "held", "wait", "action")
 
 
 class Row(Moment):
@@ -63,7 +64,7 @@ def headline(outcome: Outcome) -> tuple[str, str]:
         first, _, rest = message.partition("\n")
         return f"{type(error).__name__}: {first.rstrip(':')}", rest
     last = outcome.trace[-1] if outcome.trace else None
-    where = f" in {last.node}/{last.task}" if last and last.what == "raises" else ""
+    where = f" in {last.node}/{last.task}" if last and last.kind == "raise" else ""
     return f"Unexpected {type(error).__name__}{where}", message
 
 
@@ -77,7 +78,7 @@ def _text(event: Event) -> str:
         return f"{subject}: {event.result}" if event.result else subject
     if event.kind == "wait":
         return f"waits for {event.what}"
-    if event.what.startswith("reply to call "):
+    if (event.point.kind, event.point.phase) == ("call", "reply"):
         return "answers the client"
     parameters = (event.detail or {}).get("parameters")
     return f"{event.what}  {parameters}" if parameters else event.what
@@ -87,7 +88,7 @@ def _row(event: Event, began: int, lane: int | None, folded: bool, moment: Momen
     source = event.source
     short = source and f"{os.path.basename(source.file)}:{source.line}"
     return {
-        "kind": event.kind,
+        "kind": event.kind if event.kind in _KINDS else "note",
         "time": (event.time - began) / SECOND,
         "lane": lane,
         "text": as_text(_text(event)),
@@ -104,7 +105,7 @@ def describe(
     machine: type, outcome: Outcome, moments: dict[int, Moment], snippet: Snippet, origin: str
 ) -> Document:
     trace = relevance.until_failure(outcome)
-    chart, shown = Chart(trace), relevance.unfolded(outcome)
+    chart, shown = Chart(trace, outcome.parties), relevance.unfolded(outcome)
     steps = [
         _row(event, trace[0].time, chart.lane_of(event), index not in shown, moments.get(index, {}))
         for index, event in enumerate(trace)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Literal, TypedDict
 
-from holdback.core.trace import Event
+from holdback.core.trace import Event, distinct_labels
 
 Style = Literal["request", "reply", "held", "waits", "failed"]
 
@@ -24,20 +24,20 @@ class Line(TypedDict):
     end: int
 
 
-def _is_death(event: Event) -> bool:
-    killed = event.kind == "action" and event.result.startswith("killed")
-    return killed or (event.kind, event.what) == ("note", "exits")
+def _journey(event: Event) -> tuple[int, int, bool]:
+    """Equal for the events at which one request, or one reply, sets off and arrives."""
+    return (event.lane, event.point.request, event.point.phase == "reply")
 
 
 class Chart:
-    def __init__(self, trace: list[Event]) -> None:
+    def __init__(self, trace: list[Event], parties: set[int]) -> None:
         self.lanes: list[Lane] = []
         self.lines: list[Line] = []
         self._trace = trace
         self._places: dict[Hashable, int] = {}
-        self._share_out_lanes()
+        self._share_out_lanes(parties)
         # For each task: where its request set off, its last effect, and its wait's beginning.
-        self._under_way: dict[tuple[int, str], int] = {}
+        self._under_way: dict[tuple[int, int, bool], int] = {}
         self._effects: dict[int, int] = {}
         self._waits: dict[int, int] = {}
         for index, event in enumerate(trace):
@@ -47,24 +47,30 @@ class Chart:
     def lane_of(self, event: Event) -> int | None:
         return self._places.get(("task", event.lane, event.task))
 
-    def _share_out_lanes(self) -> None:
-        """Tasks of one name share a lane unless they overlap, and so do clients."""
+    def _share_out_lanes(self, parties: set[int]) -> None:
+        """Tasks of one name share a lane unless they overlap, and so do clients.
+
+        Where one of them is party to a deadlock, each keeps the label that the error gives it.
+        """
+        labels = distinct_labels(self._trace)
+        kept_apart = {(e.node, e.task) for e in self._trace if e.lane in parties}
         spans: dict[Hashable, tuple[Lane, int, int]] = {}
         for index, event in enumerate(self._trace):
             wanted: dict[Hashable, Lane] = {}
             if event.kind != "action":
-                label = f"{event.node}/{event.task}"
+                is_apart = (event.node, event.task) in kept_apart
+                label = labels[event.lane, event.task] if is_apart else f"{event.node}/{event.task}"
                 wanted["task", event.lane, event.task] = Lane(
                     kind="task", label=label, node=event.node
                 )
-            if event.store == "client" or ("client", event.lane) in spans:
+            if event.point.kind == "call" or ("client", event.lane) in spans:
                 wanted["client", event.lane] = Lane(kind="client", label="client", node="")
-            if event.store not in ("", "client"):
-                wanted["store", event.store] = Lane(kind="store", label=event.store, node="")
+            if store := event.point.store:
+                wanted["store", store] = Lane(kind="store", label=store, node="")
             for key, lane in wanted.items():
                 spans[key] = (lane, spans[key][1] if key in spans else index, index)
         slots: dict[str, dict[int, int]] = {}
-        deaths = [(i, event.node) for i, event in enumerate(self._trace) if _is_death(event)]
+        deaths = [(i, event.node) for i, event in enumerate(self._trace) if event.fate == "killed"]
         for key, (lane, first, last) in spans.items():
             if (final := self._trace[last]).kind in ("wait", "held"):
                 later = (i for i, node in deaths if i > last and node == final.node)
@@ -82,37 +88,37 @@ class Chart:
 
     def _ends(self, event: Event) -> tuple[int, int]:
         task = self._places["task", event.lane, event.task]
-        is_client = event.store == "client"
-        other = self._places.get(("client", event.lane) if is_client else ("store", event.store))
-        if other is None:
+        point, is_client = event.point, event.point.kind == "call"
+        other = self._places.get(("client", event.lane) if is_client else ("store", point.store))
+        if other is None or event.kind == "wait":
             return task, task
-        return (other, task) if event.what.startswith("reply to ") != is_client else (task, other)
+        return (other, task) if (point.phase == "reply") != is_client else (task, other)
 
     def _draw(self, index: int, event: Event) -> None:
-        if _is_death(event):
+        if event.fate == "killed":
             self._end_open_lines(index, event.node)
         if event.kind == "action":
             return
         ends, task = self._ends(event), self._places["task", event.lane, event.task]
         if event.lane in self._waits:
             self._add("waits", (task, task), self._waits.pop(event.lane), index)
-        is_reply = event.what.startswith("reply to ")
+        is_reply = event.point.phase == "reply"
         if event.kind == "wait":
             self._waits[event.lane] = index
-        elif event.kind == "held" or event.result == "delayed on its way":
-            from_store = is_reply and event.store != "client"
+        elif event.kind == "held" or event.fate == "delayed":
+            from_store = is_reply and event.point.kind != "call"
             start = self._effects.get(event.lane, index) if from_store else index
-            self._under_way.setdefault((event.lane, event.what), start)
-        elif event.kind == "point" or event.what.endswith(" lands"):
-            sent = self._under_way.pop((event.lane, event.what.removesuffix(" lands")), None)
-            failed = event.result.startswith("fails")
+            self._under_way.setdefault(_journey(event), start)
+        elif event.kind in ("point", "landing"):
+            sent = self._under_way.pop(_journey(event), None)
+            failed = event.fate == "failed"
             if sent is not None:
                 self._add("held", ends, sent, index)
             elif ends[0] != ends[1]:
                 self._add(
                     "failed" if failed else "reply" if is_reply else "request", ends, index, index
                 )
-            if event.result.endswith("reply lost"):
+            if event.fate == "unanswered":
                 self._add("failed", (ends[1], ends[0]), index, index)
             self._effects[event.lane] = index
 
@@ -122,11 +128,7 @@ class Chart:
             if node in (None, self._trace[start].node):
                 task = self._ends(self._trace[self._waits.pop(lane)])
                 self._add("waits", task, start, index)
-        lands = {
-            (e.lane, e.what.removesuffix(" lands"))
-            for e in self._trace[index + 1 :]
-            if e.kind == "note"
-        }
+        lands = {_journey(each) for each in self._trace[index + 1 :] if each.kind == "landing"}
         for key, start in list(self._under_way.items()):
             event = self._trace[start]
             if node in (None, event.node) and key not in lands:

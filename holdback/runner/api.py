@@ -88,8 +88,10 @@ def run_exhaustively(
         return done, f"Found in order {done.orders:,} of an exhaustive run"
     scope = f"with up to {done.finished} hold(s) or fault(s)"
     if done.finished == departures:
-        return done, f"all {done.orders:,} orders pass {scope}; {done.skipped:,} equivalent skipped"
-    return done, f"the budget ran out after {done.orders:,} orders; complete only {scope}"
+        verdict = f"all {done.orders:,} orders pass {scope}; {done.skipped:,} equivalent skipped"
+    else:
+        verdict = f"the budget ran out after {done.orders:,} orders; complete only {scope}"
+    return done, "; ".join([verdict, *done.coverage.gaps()])
 
 
 def exhaust(

@@ -18,7 +18,7 @@ from holdback.report.document import Document, describe
 from holdback.report.example import snippet_of
 from holdback.runner import options
 from holdback.search import determinism
-from holdback.search.searcher import is_worth_replaying
+from holdback.search.searcher import for_replaying, is_worth_replaying
 
 
 @dataclass
@@ -44,7 +44,7 @@ def _watched(
     __tracebackhide__ = True
     capture, outcome = Capture(), first
     if is_worth_replaying(first):
-        outcome = play(definition, steps, watch=capture.watch, detailed=True)
+        outcome = play(for_replaying(definition, first), steps, watch=capture.watch, detailed=True)
         determinism.compare(first, outcome)
     snippet = snippet_of(steps, definition.machine.__module__)
     return outcome, describe(definition.machine, outcome, capture.moments, snippet, origin)

@@ -1,6 +1,7 @@
 """``Simulation``, the class that users write."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 from hypothesis import settings
 
@@ -10,10 +11,18 @@ from holdback.engine.machine import Definition, Machine
 from holdback.engine.outcome import Outcome
 from holdback.runner import api
 from holdback.runner.as_test import MachineTest
+from holdback.runner.world import World
 
 
 class Simulation(Machine):
     """A ``RuleBasedStateMachine`` that also decides when each step of its nodes takes effect."""
+
+    trusted: ClassVar[Sequence[str]] = (
+        *("boto3", "botocore", "s3transfer", "urllib3", "dateutil", "moto", "werkzeug"),
+        *("psycopg", "psycopg_pool", "sqlalchemy", "sqlite_utils", "loguru", "structlog"),
+    )
+    world: World
+    _world_class = World
 
     @classmethod
     def replay(cls, steps: Iterable[Step]) -> Outcome:
@@ -24,9 +33,7 @@ class Simulation(Machine):
     @classmethod
     def promises(cls) -> list[str]:
         """The names of the machine's invariants and eventual checks."""
-        definition = Definition(cls)
-        checks = [each.function for each in definition.invariants]
-        return [check.__name__ for check in checks + [check for check, _ in definition.eventual]]
+        return Definition(cls).promises
 
     @classmethod
     def _run_as_test(cls, config: settings) -> None:

@@ -16,11 +16,19 @@ class Coverage:
     simulated_seconds: float = 0
     faults: Counter[str] = field(default_factory=Counter)
     rules: Counter[str] = field(default_factory=Counter)
+    #: For each promise, the runs in which it was checked.
+    checks: Counter[str] = field(default_factory=Counter)
+    #: By the rule that made them: all calls, and those that returned.
+    calls: Counter[str] = field(default_factory=Counter)
+    returned: Counter[str] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, definition: Definition) -> "Coverage":
-        faults = Counter({fault: 0 for fault in FAULTS if fault in definition.faults})
-        return cls(faults=faults, rules=Counter(dict.fromkeys(definition.rules, 0)))
+        return cls(
+            faults=Counter({fault: 0 for fault in FAULTS if fault in definition.faults}),
+            rules=Counter(dict.fromkeys(definition.rules, 0)),
+            checks=Counter(dict.fromkeys(definition.promises, 0)),
+        )
 
     def add(self, outcome: Outcome) -> None:
         self.runs += 1
@@ -29,12 +37,30 @@ class Coverage:
         self.simulated_seconds += outcome.seconds
         self.faults.update(outcome.faults)
         self.rules.update(a.step.rule for a in outcome.actions if isinstance(a.step, call))
+        self.checks.update(outcome.checked)
+        self.calls.update(name for name, _ in outcome.calls)
+        self.returned.update(name for name, returned in outcome.calls if returned)
+
+    def gaps(self) -> list[str]:
+        """The ways in which the runs that were made tested less than they seem to."""
+        lines = []
+        if unchecked := [name for name, count in self.checks.items() if not count]:
+            lines.append(f"never checked: {', '.join(unchecked)}")
+        if not self.calls:
+            lines.append("no call was made on any node")
+        elif idle := [name for name, count in self.rules.items() if count and not self.calls[name]]:
+            lines.append(f"made no call: {', '.join(f'rule {name}' for name in idle)}")
+        if lost := [name for name in self.calls if not self.returned[name]]:
+            counted = (f"{name} ({self.calls[name]:,} made)" for name in lost)
+            lines.append(f"calls that never returned: {', '.join(counted)}")
+        return lines
 
     def __str__(self) -> str:
         faults = ", ".join(f"{count:,} {fault}" for fault, count in self.faults.items() if count)
         lines = [
             f"{self.runs:,} runs, {self.steps:,} steps, {self.holds:,} holds; "
-            f"faults: {faults or 'none'}"
+            f"faults: {faults or 'none'}",
+            *self.gaps(),
         ]
         never = [f"rule {name}" for name, count in self.rules.items() if not count]
         never += [f"fault {name}" for name, count in self.faults.items() if not count]

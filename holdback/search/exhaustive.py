@@ -18,6 +18,7 @@ from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play
 from holdback.engine.run import Run
+from holdback.search.coverage import Coverage
 from holdback.search.searcher import Limits
 
 # The budget, unless one is given.
@@ -65,9 +66,12 @@ class Exhaustive:
         # Every order with up to this many departures has passed.
         self.finished = -1
         self.failing: Outcome | None = None
+        self.coverage = Coverage.of(definition)
 
     def run(self, example: list[s.Step], departures: int) -> None:
-        plain = _Order([step for step in example if not isinstance(step, s.Trap | s.release)])
+        plain = _Order(
+            [step for step in example if not isinstance(step, s.Trap | s.release | s.prefer)]
+        )
         with contextlib.suppress(_Stop):
             # Level by level, so that the first failure is one with the fewest departures.
             for depth in range(departures + 1):
@@ -80,13 +84,13 @@ class Exhaustive:
 
         @contextlib.contextmanager
         def watch(run: Run) -> Iterator[None]:
-            def improvise(point: Event) -> s.Trap | None:
+            def next_departure(event: Event) -> s.Trap | None:
                 arrival = len(run.traps.arrivals) - 1
-                alone[arrival] = not (run.scheduler.ready or run.scheduler.pollers)
+                alone[arrival] = not (run.scheduler.ready or run.scheduler.idleness.parked)
                 trap = order.traps.get(arrival)
-                return trap and dataclasses.replace(trap, target=exact_name(point), tag=arrival)
+                return trap and dataclasses.replace(trap, target=exact_name(event), tag=arrival)
 
-            run.traps.improvise = improvise
+            run.traps.next_departure = next_departure
             yield
             nodes.extend(run.world.nodes)
 
@@ -102,6 +106,7 @@ class Exhaustive:
         if stalls or outcome.rejected:
             return outcome
         self.orders += depth == 0
+        self.coverage.add(outcome)
         self._progress(f"{self.orders:,} orders")
         if outcome.error is not None:
             self.failing = outcome
@@ -120,29 +125,30 @@ class Exhaustive:
 
     def _depart_at(self, order: _Order, seen: _Seen, arrival: int, depth: int) -> None:
         outcome, faults = seen.outcome, self._definition.faults
-        point, soonest = outcome.arrivals[arrival], bisect.bisect_right(outcome.starts, arrival)
-        letting_go = s.release(_ANY, tag=arrival)
+        event, soonest = outcome.arrivals[arrival], bisect.bisect_right(outcome.starts, arrival)
+        point = event.point
+        release = s.release(_ANY, tag=arrival)
 
         def with_trap(trap: s.Trap) -> _Order:
             return _Order(order.steps, order.traps | {arrival: trap}, arrival + 1, soonest)
 
         def released(caught: _Order, first: int) -> None:
             for place in range(first, len(caught.steps) + 1):
-                self._visit(caught.inserting(place, letting_go), depth)
+                self._visit(caught.inserting(place, release), depth)
 
         # Held and released with nothing in between, a task goes on as if it had not been.
         in_one_go = soonest > 0 and not isinstance(order.steps[soonest - 1], s.advance)
         is_idle = seen.alone[arrival] and in_one_go and not outcome.delayed
         released(with_trap(s.hold(_ANY)), soonest + self._is_skipped(is_idle, depth))
-        for restart in self._restarts([point.node] * (point.node in seen.nodes)):
+        for restart in self._restarts([event.node] * (event.node in seen.nodes)):
             crashed = with_trap(s.hold(_ANY)).inserting(soonest, restart)
             crashed = dataclasses.replace(crashed, place=soonest + 1)
             self._visit(crashed, depth)
             if "late_effect" in faults and "late_effect" in point.faults:
                 if not self._is_skipped(not point.writes, depth):
                     released(crashed, soonest + 1)
-        for variety in point.faults:
-            fault, _, error = variety.partition(":")
+        ways = [("error", error) for error in point.errors]
+        for fault, error in ways + [(fault, "") for fault in point.faults if fault != "error"]:
             if fault == "late_effect" and fault in faults:
                 # Whether and when a read lands makes no difference, once nobody is listening.
                 if not self._is_skipped(not point.writes and "lost_reply" in faults, depth):
@@ -150,7 +156,7 @@ class Exhaustive:
             elif fault in faults:
                 trap = s.fail(_ANY, error) if error else s.lose_reply(_ANY)
                 once = self._visit(with_trap(trap), depth)
-                is_retried = any(e.what == point.what for e in once.arrivals[arrival + 1 :])
+                is_retried = any(e.what == event.what for e in once.arrivals[arrival + 1 :])
                 if not self._is_skipped(not is_retried and not depth, depth):
                     lasting = dataclasses.replace(trap, times=_OUTLASTS_RETRIES)
                     self._visit(with_trap(lasting), depth)
@@ -164,7 +170,7 @@ class Exhaustive:
         outcome = seen.outcome
         cut_off = [None, *seen.nodes * (len(seen.nodes) > 1)]
         has_outages = "outage" in self._definition.faults and any(
-            point.faults for point in outcome.arrivals
+            event.point.faults for event in outcome.arrivals
         )
         for place in range(order.place, len(order.steps) + 1):
             arrival = max(order.arrival, [*outcome.starts, outcome.end][place])

@@ -1,9 +1,10 @@
 """The search loop: explore until a run fails, then shrink it."""
 
 import functools
+import itertools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -14,13 +15,11 @@ from holdback.engine.executor import execute
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play
-from holdback.errors import LimitExceeded, Stuck, UsageError
-from holdback.search import determinism
+from holdback.errors import LimitExceeded, NeverFinishes, Stuck, UsageError
+from holdback.search import determinism, strategy
 from holdback.search.coverage import Coverage
-from holdback.search.explorer import Explorer
-from holdback.search.plan import Plan
 from holdback.search.shrinker import Shrinker
-from holdback.search.sites import Sites
+from holdback.search.strategies import ROTATION
 
 # Passing runs with these numbers, and every hundredth, are run twice.
 _CHECKED_RUNS = (1, 2, 10, 30)
@@ -46,12 +45,14 @@ class Searcher:
         definition: Definition,
         seed: Any,
         progress: Callable[[str], None] = lambda _: None,
+        strategies: Sequence[strategy.MakeStrategy] = ROTATION,
     ) -> None:
         self.definition = definition
         self.seed = seed
         self.coverage = Coverage.of(definition)
         self._random = Random(seed if isinstance(seed, int) else repr(seed))
-        self._sites = Sites()
+        self._strategies = [make(definition, self._random) for make in strategies]
+        self._turns = itertools.cycle(self._strategies)
         self._progress = progress
 
     @property
@@ -59,10 +60,12 @@ class Searcher:
         return f"Found in run {self.coverage.runs:,} of seed {self.seed}"
 
     def explore(self, actions: int, like: Outcome | None = None) -> Outcome:
-        plan = Plan(self._random, self.definition, self._sites, actions, like)
-        explorer = Explorer(self._random, self._sites, plan, actions)
-        outcome = execute(self.definition, functools.partial(explorer.direct, like))
-        self._sites.learn(outcome)
+        direct = functools.partial(strategy.direct, next(self._turns), self._random, actions, like)
+        outcome = execute(
+            self.definition if like is None else for_replaying(self.definition, like), direct
+        )
+        for each in self._strategies:
+            each.learn(outcome)
         return outcome
 
     def find(self, limits: Limits, between_runs: Callable[[], object] = bool) -> Outcome | None:
@@ -92,7 +95,8 @@ class Searcher:
         __tracebackhide__ = True
         if not is_worth_replaying(failing):
             return failing
-        determinism.compare(failing, play(self.definition, failing.script(), patient=False))
+        replaying = for_replaying(self.definition, failing)
+        determinism.compare(failing, play(replaying, failing.script(), patient=False))
         best = self._shrunk(failing)
         # Deleting steps cannot turn one way to a failure into another, but a short search can.
         for _ in range(_SECOND_OPINIONS):
@@ -102,11 +106,18 @@ class Searcher:
             if other is None:
                 break
             best = min(best, self._shrunk(other), key=lambda shrinker: shrinker.rank)
-        return best.spell_out_releases()
+        smallest = best.finish()
+        if replaying is not self.definition and smallest.script() != failing.script():
+            # Without overtime, a call that is only long looks like the hang.
+            confirmed = play(self.definition, smallest.script(), patient=False)
+            return smallest if best.is_same_failure(confirmed) else failing
+        return smallest
 
     def _shrunk(self, failing: Outcome) -> Shrinker:
         shrinker = Shrinker(
-            self.definition, failing, lambda n: self._progress(f"shrinking, {n} steps")
+            for_replaying(self.definition, failing),
+            failing,
+            lambda n: self._progress(f"shrinking, {n} steps"),
         )
         shrinker.shrink()
         return shrinker
@@ -117,6 +128,11 @@ class Searcher:
             if best.is_same_failure(outcome):
                 return outcome
         return None
+
+
+def for_replaying(definition: Definition, failing: Outcome) -> Definition:
+    """A hang's trace ends where its overtime began, so a replay need go no further."""
+    return definition.without_overtime() if isinstance(failing.error, NeverFinishes) else definition
 
 
 def is_worth_replaying(failing: Outcome) -> bool:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from holdback.core import steps as s
+from holdback.core.patterns import pattern
+from holdback.core.trace import contested
 from holdback.engine.arguments import drawn, draws, ref
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
@@ -53,7 +55,7 @@ def _rank(outcome: Outcome, steps: Steps) -> tuple[Any, ...]:
         outcome.faults.total(),
         sum(not isinstance(step, s.release) for step in steps),
         # A request's name outlives more edits than the name of a lock or a queue beside it.
-        sum(not placed.point.faults for placed in outcome.fired if placed.point),
+        sum(not placed.event.point.faults for placed in outcome.fired if placed.event),
         len(steps),
         sum(step.nth + getattr(step, "times", 0) for step in steps if isinstance(step, s.Trap)),
         sum(value.index for step in steps for _, value in _references(step)),
@@ -196,8 +198,7 @@ class Shrinker:
 
     def _as_hold(self, index: int, step: s.RequestFault) -> Iterator[Steps]:
         """Much of what a fault shows is only a delay, which a hold explains better."""
-        who, _, what = step.target.partition(": ")
-        for target in (step.target, f"{who}: reply to {what}"):
+        for target in (step.target, pattern(step.target).at_its_reply):
             held = self._with(index, s.hold(target, nth=step.nth, tag=step.tag))
             yield held
             yield [each for each in held if not isinstance(each, s.advance)]
@@ -244,7 +245,7 @@ class Shrinker:
     def _one_hold_instead(self) -> Iterator[Steps]:
         """Starts again from the calls alone, and tries a single hold wherever tasks meet."""
         departures = [step for step in self.steps if not isinstance(step, s.call | s.release)]
-        at_requests = all(placed.point and placed.point.faults for placed in self.best.fired)
+        at_requests = all(placed.event and placed.event.point.faults for placed in self.best.fired)
         if len(departures) < 2 and at_requests and not self.best.faults:
             return
         for kept in (s.call, (s.call, s.advance), (s.call, s.advance, s.crash, s.restart)):
@@ -253,8 +254,13 @@ class Shrinker:
                 continue
             self._rebuilt.add(repr(base))
             plain = self._play(base)
-            places = [i for i in plain.contested() if i < plain.end]
-            places.sort(key=lambda i: (not plain.arrivals[i].faults, not plain.arrivals[i].writes))
+            places = [i for i in contested(plain.arrivals) if i < plain.end]
+            places.sort(
+                key=lambda i: (
+                    not plain.arrivals[i].point.faults,
+                    not plain.arrivals[i].point.writes,
+                )
+            )
             for arrival in places[:_MOST_PLACES]:
                 yield plain.script_with(s.hold("*: *"), arrival)
 
@@ -308,7 +314,7 @@ class Shrinker:
                 ]:
                     yield self._with(index, s.advance(seconds))
 
-    def spell_out_releases(self) -> Outcome:
+    def finish(self) -> Outcome:
         """The run to print: its steps replay to this failure, and none of them can be deleted."""
         # A budget of its own, so that it is done even when the other passes were cut short.
         self._work, self._deadline = 0, time.monotonic() + _MOST_SECONDS
@@ -328,8 +334,7 @@ class Shrinker:
 def _loosened(step: s.Step) -> s.Step:
     """Another value may send a call to another node, and the trap should follow it."""
     if isinstance(step, s.Trap) and step.nth == 1:
-        who, _, what = step.target.partition(": ")
-        return dataclasses.replace(step, target=f"*/{who.partition('/')[2] or '*'}: {what}")
+        return dataclasses.replace(step, target=pattern(step.target).on_any_node)
     return step
 
 

@@ -1,6 +1,7 @@
 """What is outside the nodes. Importing this registers each store's patches."""
 
 from holdback.adapter import Patch, register
+from holdback.stores import refused  # noqa: F401
 from holdback.stores.sqlite import client  # noqa: F401
 
 

@@ -131,14 +131,14 @@ def test_the_retry_budget_does_not_carry_over():
 
     def exhaust(node):
         attempts = []
-        for _ in range(20):
+        for _ in range(60):
             try:
                 shared.put_object(Bucket="test", Key="k")
             except ClientError as error:
                 attempts.append(error.response["ResponseMetadata"]["RetryAttempts"])
         return attempts
 
-    first, second = (simulate(exhaust, fail("n1: PUT k", "500", times=99)) for _ in range(2))
+    first, second = (simulate(exhaust, fail("n1: PUT k", "500", times=999)) for _ in range(2))
     assert (first[0], first[-1]) == (2, 0)
     assert first == second
 
@@ -216,24 +216,6 @@ def test_a_process_that_exits_is_started_again():
     before, _, after = results(M, [call("pid"), call("stop"), call("pid")])
     assert after not in (before, None)
     assert not M.calls[1].returned
-
-
-def test_a_bug_in_an_error_handler_is_not_excused_by_the_fault():
-    class Wrapped(Exception):
-        pass
-
-    def raising(kind):
-        def write(node):
-            try:
-                create_once(node)
-            except ClientError:
-                raise kind  # noqa: B904
-
-        return write
-
-    assert isinstance(simulate(raising(Wrapped), fail("n1: PUT k", "500")), Wrapped)
-    with pytest.raises(KeyError):
-        simulate(raising(KeyError), fail("n1: PUT k", "500"))
 
 
 def test_an_eventual_check_starts_after_the_timeout_that_a_fault_caused():

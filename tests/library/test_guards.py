@@ -17,7 +17,7 @@ import boto3
 import pytest
 
 from holdback import Escape, LimitExceeded, Nondeterminism, Stuck, call, search
-from holdback.process.guards import NATIVE_DRIVERS
+from holdback.stores.refused import NATIVE_DRIVERS
 from tests.helpers import COUNTER, machine, put, simulate
 
 URL = "http://%s:%d"

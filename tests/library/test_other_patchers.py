@@ -46,3 +46,22 @@ with freezegun.freeze_time("2001-06-01"):
 def test_holdback_cannot_be_loaded_under_a_fake_clock():
     done = python(ROOT, "-c", "import time; time.time = float; from holdback import Simulation")
     assert "holdback is first used while time.time is replaced" in done.stderr
+
+
+def test_time_machine_is_refused_during_a_simulation_and_works_around_one():
+    pytest.importorskip("time_machine")
+    check("""
+def travel(_):
+    import time_machine
+    with time_machine.travel("1999-06-01"):
+        return years(_)
+
+for imported_already in (False, True):
+    with pytest.raises(UsageError, match="advance"):
+        simulate(travel)
+import time_machine
+with time_machine.travel("2001-06-01") as traveller:
+    assert (simulate(years), years(None)) == ((2026, 2026), (2001, 2001))
+    with pytest.raises(UsageError, match="advance"):
+        simulate(lambda _: traveller.shift(5))
+""")

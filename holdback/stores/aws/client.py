@@ -7,21 +7,24 @@ from typing import Any
 import botocore.session
 
 from holdback.adapter import (
+    Escape,
     Patch,
     Scheduler,
+    Store,
     Task,
     acting_as,
     current_scheduler,
     current_task,
+    escape,
     injected,
     intercept,
+    is_trusted,
+    refuse_outside_tasks,
     register,
     simulate,
+    unnoticed,
 )
-from holdback.errors import Escape
 from holdback.private import botocore as private
-from holdback.process import entropy
-from holdback.process.guards import escape, refuse_outside_tasks
 
 _CALL = "S3 call"
 
@@ -74,7 +77,7 @@ _spare: dict[object, list[_Kept]] = {}
 _MOST_KINDS, _MOST_SPARE = 32, 1000
 
 
-class _Clients:
+class _Clients(Store):
     def __init__(self, scheduler: Scheduler) -> None:
         self.lent: list[_Kept] = []
         self.budgets: dict[int, Any] = {}
@@ -100,7 +103,7 @@ class _Clients:
 
 
 def _new_client(scheduler: Scheduler, real: Any, session: Any, args: Any, kwargs: Any) -> Any:
-    with acting_as(scheduler.server), entropy.unnoticed(scheduler.server):
+    with scheduler.as_server(), unnoticed():
         private.share_service_models(session)
         return real(session, *args, **kwargs)
 
@@ -109,7 +112,7 @@ def _create_client(real: Any, session: Any, *args: Any, **kwargs: Any) -> Any:
     scheduler, task = current_scheduler(), current_task()
     if scheduler is None:
         return real(session, *args, **kwargs)
-    if task is None or task.quiet:
+    if task is None or task.untraced:
         # One made by an import is the module's for good, in later tests too.
         return _new_client(scheduler, real, session, args, kwargs)
     clients, config = scheduler.state(_Clients), kwargs.get("config")
@@ -146,24 +149,24 @@ def _api_call(real: Any, client: Any, operation: str, params: dict[str, Any]) ->
     service = client.meta.service_model.service_name
     if service != "s3":
         escape(task, f"calls the AWS service {service} ({operation})")
-    if not task.process.alive:
-        task.die()
+    task.stop_if_dead()
     return _call_s3(task, real, client, operation, params)
 
 
 def _call_s3(task: Task, real: Any, client: Any, operation: str, params: dict[str, Any]) -> Any:
     s3 = _s3()
     scheduler = task.scheduler
-    store = scheduler.state(s3.store.Store)
+    store = scheduler.state(s3.store.Buckets)
     plain = not scheduler.detailed and s3.fast.serves(store, operation, params)
-    if plain and _is_stock(client.meta.events):
+    # The fast path would skip the points in botocore, if it has any.
+    if plain and is_trusted("botocore") and _is_stock(client.meta.events):
         request = s3.fast.FastRequest(store, client, operation, params)
         return request.call(task, bool(scheduler.state(_Clients).budgets))
     call = _Call(store, client, operation, params)
     outer, task.data[_CALL] = task.data.get(_CALL), call
     try:
         # botocore draws an id for each call, which the fast path has no use for.
-        with entropy.unnoticed(task):
+        with unnoticed():
             return real(client, operation, params)
     except Exception as error:
         if call.request is not None and call.request.faulted:

@@ -17,9 +17,9 @@ from dateutil.tz import tzutc  # type: ignore[import-untyped, unused-ignore]
 from holdback.adapter import SECOND, Task, injected
 from holdback.private import botocore, moto
 from holdback.stores.aws import listing, rules
-from holdback.stores.aws.full import Raw, crc32
+from holdback.stores.aws.full import REQUEST_ID, Raw, crc32
 from holdback.stores.aws.request import S3Request
-from holdback.stores.aws.store import Store
+from holdback.stores.aws.store import Buckets
 
 Parsed = dict[str, Any]
 
@@ -38,7 +38,7 @@ _HEADER_NAME = re.compile(r"[a-z0-9-]+")
 _UTC = tzutc()
 
 
-def serves(store: Store, operation: str, params: dict[str, Any]) -> bool:
+def serves(store: Buckets, operation: str, params: dict[str, Any]) -> bool:
     """Whether the call is plainly valid and plainly simple. botocore judges all the others."""
     allowed = _PARAMETERS.get(operation)
     if allowed is None:
@@ -68,7 +68,7 @@ def _dates(modified: datetime) -> tuple[str, datetime]:
 
 
 def _metadata(status: int, headers: dict[str, str]) -> Parsed:
-    return {"RequestId": "HOLDBACK", "HTTPStatusCode": status, "HTTPHeaders": headers}
+    return {"RequestId": REQUEST_ID, "HostId": "", "HTTPStatusCode": status, "HTTPHeaders": headers}
 
 
 class FastRequest(S3Request[Parsed]):
@@ -117,7 +117,7 @@ class FastRequest(S3Request[Parsed]):
         always = self.client.meta.config.request_checksum_calculation == "when_supported"
         checksum = crc32(content) if always else None
         now = datetime(1970, 1, 1) + timedelta(
-            0, *divmod(self.state.scheduler.clock.wall(""), SECOND)
+            0, *divmod(self.state.scheduler.clock.wall(), SECOND)
         )
         key = self.state.backend.put(bucket, self.key, content, stored, checksum, now)
         etag = key.etag
@@ -151,6 +151,7 @@ class FastRequest(S3Request[Parsed]):
             validates = self.client.meta.config.response_checksum_validation == "when_supported"
             if key.checksum_value and validates:
                 reply["ChecksumCRC32"] = headers["x-amz-checksum-crc32"] = key.checksum_value
+                reply["ResponseMetadata"]["ChecksumAlgorithm"] = "crc32"
         return reply
 
     def _list(self, bucket: Any) -> Parsed:

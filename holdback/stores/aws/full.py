@@ -19,6 +19,8 @@ from holdback.stores.aws.request import S3Request
 from holdback.stores.aws.rules import Refusal
 
 _CONDITIONS = ("if-match", "if-none-match", "if-modified-since", "if-unmodified-since")
+REQUEST_ID = "HOLDBACK"
+_VARYING = ("date", "server", "x-amzn-requestid", "x-amz-request-id", "x-amz-id-2")
 _WRITES = ("PutObject", "CopyObject", "CompleteMultipartUpload", "DeleteObject")
 _READS = ("GetObject", "HeadObject")
 _NO_UPLOAD = Refusal(404, "NoSuchUpload", "The specified upload does not exist.")
@@ -83,6 +85,9 @@ class FullRequest(S3Request[AWSResponse]):
         return int(reply.status_code)
 
     def _reply(self, status: int, headers: dict[str, str], body: bytes) -> AWSResponse:
+        # As on the fast path, so that a program which looks at them sees the same on both.
+        headers = {name: value for name, value in headers.items() if name.lower() not in _VARYING}
+        headers["x-amz-request-id"] = REQUEST_ID
         return AWSResponse(self._url, status, headers, Raw(b"" if self._method == "HEAD" else body))
 
     def refuse(self, refusal: Refusal) -> AWSResponse:
@@ -121,7 +126,8 @@ class FullRequest(S3Request[AWSResponse]):
     def _hide_md5_under_kms(self, headers: dict[str, str]) -> None:
         key = self.state.lookup(self.bucket, self.key)
         if key.encryption == "aws:kms":
-            salt = str(len(self.state.scheduler.trace)).encode()
+            self.state.encrypted_objects += 1
+            salt = str(self.state.encrypted_objects).encode()
             moto.set_etag(key, hashlib.sha256(salt + self._body).hexdigest()[:32])
             headers["ETag"] = key.etag
 

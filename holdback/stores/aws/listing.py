@@ -6,7 +6,7 @@ import bisect
 from dataclasses import dataclass, field
 
 from holdback.stores.aws.rules import MAX_PAGE
-from holdback.stores.aws.store import Store
+from holdback.stores.aws.store import Buckets
 
 _MARK = "holdback:"
 
@@ -27,7 +27,7 @@ def resume_after(token: str) -> str | None:
     return text.removeprefix(_MARK) if text.startswith(_MARK) else None
 
 
-def page(store: Store, bucket: str, prefix: str, delimiter: str, after: str, size: int) -> Page:
+def page(store: Buckets, bucket: str, prefix: str, delimiter: str, after: str, size: int) -> Page:
     names, span = store.names(bucket), store.under(bucket, prefix)
     index = max(span.start, bisect.bisect_right(names, after))
     result, room, last = Page(), min(size, MAX_PAGE), ""

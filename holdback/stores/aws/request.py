@@ -1,13 +1,14 @@
 """What the fast and the full path share: a request's name, its faults and its place in a trace."""
 
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 from botocore.exceptions import ConnectionClosedError, EndpointConnectionError, ReadTimeoutError
 
-from holdback.adapter import Request
+from holdback.adapter import Regions, Request, regions
 from holdback.private import botocore
 from holdback.stores.aws import rules
-from holdback.stores.aws.store import Store
+from holdback.stores.aws.store import Buckets
 
 T = TypeVar("T")
 
@@ -25,10 +26,18 @@ _ERRORS = ("500", "503", "refused", "dropped")
 _CONDITIONAL_ERRORS = (*_ERRORS, "409")
 
 
+def _copy_source(store: str, source: Any) -> Regions:
+    if isinstance(source, dict):
+        return (regions.key((store, source["Bucket"]), source["Key"]),)
+    bucket, _, key = source.partition("?versionId=")[0].lstrip("/").partition("/")
+    # botocore quotes it in place, so after the first attempt it is seen in that form.
+    return tuple(regions.key((store, bucket), each) for each in {key: 0, unquote(key): 0})
+
+
 class S3Request(Request[T]):
     store = "S3"
 
-    def __init__(self, state: Store, client: Any, operation: str, params: dict[str, Any]) -> None:
+    def __init__(self, state: Buckets, client: Any, operation: str, params: dict[str, Any]) -> None:
         self.state = state
         self.client = client
         self.operation = operation
@@ -46,9 +55,27 @@ class S3Request(Request[T]):
         else:
             target = self.key or self.bucket
         writes = not operation.startswith(("Get", "Head", "List"))
-        super().__init__(f"{verb} {target}".strip(), ("S3", self.bucket, target), writes)
+        super().__init__(verb, writes=writes, subject=target.rstrip())
         self.set_conditional("IfMatch" in params or "IfNoneMatch" in params)
         self.timeout = client.meta.config.read_timeout or 3600
+
+    def touches(self) -> tuple[Regions, Regions]:
+        params, space = self.params, (self.store, self.bucket)
+        if self.key:
+            touched: Regions = (regions.key(space, self.key),)
+        elif self.operation == "DeleteObjects":
+            touched = tuple(regions.key(space, each["Key"]) for each in params["Delete"]["Objects"])
+        elif self.bucket:
+            touched = (regions.prefix(space, params.get("Prefix", "")),)
+        else:
+            touched = ()
+        if not self.bucket or self.operation in ("CreateBucket", "DeleteBucket"):
+            touched += (regions.whole(self.store),)  # the list of buckets
+        if not self.writes:
+            return touched, ()
+        return (
+            _copy_source(self.store, params["CopySource"]) if "CopySource" in params else ()
+        ), touched
 
     def set_conditional(self, conditional: bool) -> None:
         self.errors = _CONDITIONAL_ERRORS if conditional and self.writes else _ERRORS

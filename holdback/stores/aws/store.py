@@ -1,19 +1,21 @@
 """A run's buckets, and the view of them that checks use."""
 
 import bisect
+import re
 from typing import Any
 
-from holdback.adapter import Scheduler, Table
+from holdback.adapter import Scheduler, Store, Table, UsageError
 from holdback.private import moto
 
 
-class Store:
+class Buckets(Store):
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
         self.backend = moto.Backend()
         self.buckets = self.backend.buckets
         # Set once an object has tags, parts or headers that only the full path reports.
         self.has_unusual_objects = False
+        self.encrypted_objects = 0
         self._names: dict[str, list[str]] = {}
 
     def names(self, bucket: str) -> list[str]:
@@ -56,12 +58,19 @@ class Store:
         self.backend.close()
 
 
-class Bucket:
+class Bucket(Store):
     """What a bucket holds right now. Looking is not a request, and is never held or failed."""
 
-    def __init__(self, store: Store, name: str) -> None:
-        self._store = store
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"[\w.-]{1,255}", name, re.ASCII):
+            raise UsageError(f'{name!r} is not a bucket name; use letters, digits, "." and "-".')
         self.name = name
+
+    def attach(self, scheduler: Scheduler) -> None:
+        self._store = scheduler.state(Buckets)
+        if self.name not in self._store.buckets:
+            with scheduler.as_server():
+                self._store.backend.create_bucket(self.name)
 
     def __repr__(self) -> str:
         return f"<Bucket {self.name}>"

@@ -6,7 +6,7 @@ import select
 from collections import deque
 from typing import Any
 
-from holdback.errors import Stuck
+from holdback.adapter import Stuck
 from holdback.stores.postgres import server, wire
 from holdback.stores.postgres.wire import Message
 

@@ -14,19 +14,22 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from holdback.adapter import (
     Patch,
+    Regions,
+    Request,
     Task,
     acting_as,
+    beside_loop,
     current_task,
+    escape,
     injected,
     intercept,
+    refuse,
+    refuse_outside_tasks,
     simulate,
-    waiting_for_real,
 )
 from holdback.private import psycopg as private
-from holdback.process.event_loop import beside_loop
-from holdback.process.guards import escape, refuse, refuse_outside_tasks
 from holdback.stores.postgres import wire
-from holdback.stores.postgres.database import HOST, Databases
+from holdback.stores.postgres.database import HOST, STORE, Databases
 from holdback.stores.postgres.instance import OwnConnection
 from holdback.stores.postgres.session import Session
 
@@ -42,12 +45,8 @@ def _connect(real: Any, cls: Any, conninfo: str = "", **kwargs: Any) -> Any:
             refuse_outside_tasks("psycopg", _VIEW)
         return real(cls, conninfo, **kwargs)
     asked = conninfo_to_dict(conninfo) | {k: v for k, v in kwargs.items() if v is not None}
-    databases = task.scheduler.states.get(Databases)
-    if (
-        databases is None
-        or asked.get("host") != HOST
-        or asked.get("dbname") not in databases.by_name
-    ):
+    databases = task.scheduler.state(Databases)
+    if asked.get("host") != HOST or asked.get("dbname") not in databases.by_name:
         where = f"{asked.get('dbname', '(default)')} on {asked.get('host', '(default)')}"
         escape(task, f"connects to the PostgreSQL database {where}", _USE_DSN)
     # A folder, so that psycopg looks up no host name.
@@ -62,19 +61,33 @@ def _settings(asked: dict[str, Any]) -> dict[str, str]:
     return settings | {name: asked[name] for name in named if name in asked}
 
 
+class _Connect(Request[None]):
+    store, faults, errors = STORE, ("error",), ("refused",)
+    has_reply, is_routine = False, True
+
+    def touches(self) -> tuple[Regions, Regions]:
+        return (), ()
+
+    def apply(self) -> None:
+        """Nobody else can see a connection that has done nothing yet."""
+
+    def describe(self, reply: None) -> str:
+        return ""
+
+    def failure(self, error: str) -> Exception:
+        return psycopg.OperationalError("connection failed: Connection refused")
+
+
 def _open(task: Task, cls: Any, conninfo: str) -> Any:
     scheduler, asked = task.scheduler, conninfo_to_dict(conninfo)
-    event = task.point("connect", store="PostgreSQL", faults=("error:refused",))
-    if task.fault is not None or scheduler.unreachable(task.process.node):
-        event.result = "fails: refused"
-        raise injected(psycopg.OperationalError("connection failed: Connection refused"))
+    _Connect("connect").send(task)
     databases = scheduler.state(Databases)
     databases.connections += 1
     seed = hash((scheduler.seed, databases.connections)) % 1_000_003 / 1_000_003
     name = str(asked["dbname"])
     relay = {"host": databases.listener.folder, "hostaddr": "", "port": 5432, "user": "holdback"}
     plain = {"sslmode": "disable", "gssencmode": "disable", "target_session_attrs": "any"}
-    with acting_as(None), waiting_for_real(scheduler):
+    with acting_as(None), scheduler.real_wait():
         pgconn = pq.PGconn.connect_start(make_conninfo(dbname=name, **relay, **plain).encode())  # type: ignore[arg-type]
         if pgconn.status == pq.ConnStatus.BAD:
             raise psycopg.OperationalError(pgconn.get_error_message())
@@ -124,7 +137,7 @@ def _relay(session: Session, steps: Any, socket: int) -> Generator[None, bool, A
 def _wait(
     task: Task, _: Any, steps: Any, socket: int, interval: Any = 0, timeout: Any = None
 ) -> Any:
-    session = task.scheduler.state(Databases).by_socket[socket]
+    session: Session = task.scheduler.state(Databases).by_socket[socket]
     session.user, session.user_name = task, task.name
     relay = _relay(session, steps, socket)
     try:
@@ -141,8 +154,7 @@ def _session_of(connection: Any) -> Session | None:
         if not isinstance(connection, OwnConnection):
             refuse_outside_tasks("psycopg", _VIEW)
         return None
-    if not task.process.alive:
-        task.die()
+    task.stop_if_dead()
     if session is None or session.database.scheduler is not task.scheduler:
         escape(task, "uses a PostgreSQL connection from outside this run", "Connect in boot.")
     assert isinstance(session, Session)
@@ -189,14 +201,15 @@ def _cancel(task: Task, _: Any, connection: Any, **__: Any) -> None:
 
 
 def _open_async(task: Task, _: Any, cls: Any, conninfo: str, **__: Any) -> Any:
-    return beside_loop(task, lambda helper: _open(helper, cls, conninfo))
+    return beside_loop(lambda helper: _open(helper, cls, conninfo))
 
 
 async def _wait_async(
     task: Task, _: Any, steps: Any, socket: int, interval: Any = 0, timeout: Any = None
 ) -> Any:
     databases = task.scheduler.state(Databases)
-    session, user = databases.by_socket[socket], asyncio.current_task()
+    session: Session = databases.by_socket[socket]
+    user = asyncio.current_task()
     session.user, session.user_name = user, task.name
 
     def exchange(helper: Task) -> bool:
@@ -209,7 +222,7 @@ async def _wait_async(
         while True:
             # A statement goes on when the task that awaits it is cancelled; the next wait joins it.
             if session.under_way is None or session.under_way.done():
-                session.under_way = beside_loop(task, exchange)
+                session.under_way = beside_loop(exchange)
             try:
                 relay.send(await asyncio.shield(session.under_way))
             except asyncio.CancelledError:

@@ -7,12 +7,11 @@ import os
 import signal
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import psycopg
 
-from holdback.adapter import Scheduler, Table, Task, acting_as, waiting_for_real, wake_all
-from holdback.errors import Stuck, UsageError
+from holdback.adapter import Scheduler, Store, Stuck, Table, Task, UsageError, acting_as, wake_all
 from holdback.stores.postgres import sql
 from holdback.stores.postgres.backend import Backend, advisory_key
 from holdback.stores.postgres.instance import (
@@ -22,55 +21,53 @@ from holdback.stores.postgres.instance import (
     discard,
     instance_for,
 )
+from holdback.stores.postgres.statements import Analysis, analyse
 
-if TYPE_CHECKING:
-    from holdback.stores.postgres.session import Session
-
+STORE = "PostgreSQL"
 HOST = "holdback.invalid"
 # If the program silences the server's notices, a wait counts once it has been seen this long.
 _UNANNOUNCED_WAIT = 0.25
 _LONGEST_STATEMENT = 60
 
 
-class Databases:
+class Session(Protocol):
+    """What a database needs of each connection of the program's."""
+
+    backend: Backend
+    # The pids in the way of its statement, and the tasks that wait for that.
+    blocked_by: list[int]
+    waiters: list[Task]
+    listens: bool
+
+    @property
+    def label(self) -> str: ...
+    def hang_up(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class Databases(Store):
     def __init__(self, scheduler: Scheduler) -> None:
         self.by_name: dict[str, Database] = {}
-        self.by_socket: dict[int, Session] = {}
+        self.by_socket: dict[int, Any] = {}
         self.listener = Listener()
         # The task that is waiting on behalf of each asyncio task.
         self.stand_ins: dict[object, Task] = {}
         self.connections = 0
 
-    def snapshot(self) -> dict[str, Table]:
-        return {k: v for database in self.by_name.values() for k, v in database.tables().items()}
-
     def close(self) -> None:
-        with contextlib.ExitStack() as closing:
-            closing.callback(self.listener.close)
-            for database in self.by_name.values():
-                closing.callback(database.close)
+        self.listener.close()
 
 
-def open_database(scheduler: Scheduler, schema: str) -> Database:
-    if not isinstance(schema, str):
-        raise UsageError(
-            f"world.postgres takes SQL as text, such as path.read_text(); not {schema!r}."
-        )
-    with acting_as(None), waiting_for_real(scheduler):
-        databases = scheduler.state(Databases)
-        number = len(databases.by_name) + 1
-        instance = instance_for(schema.removeprefix("\ufeff"), number)
-    database = databases.by_name[f"db{number}"] = Database(scheduler, instance, f"db{number}")
-    return database
-
-
-class Database:
-    def __init__(self, scheduler: Scheduler, instance: Instance, name: str) -> None:
-        #: For psycopg.connect in a task. It leads nowhere outside the simulation.
-        self.dsn = f"postgresql://holdback@{HOST}:5432/{name}"
-        self.name = name
-        self.scheduler = scheduler
-        self.instance = instance
+class Database(Store):
+    def __init__(self, schema: str) -> None:
+        if not isinstance(schema, str):
+            raise UsageError(
+                f"world.postgres takes SQL as text, such as path.read_text(); not {schema!r}."
+            )
+        self._schema = schema.removeprefix("\ufeff")
+        # What the run has done to the schema so far, and the server's count of such changes.
+        self._alterations: tuple[str, ...] = ()
+        self._altered = "0"
         self.sessions: dict[int, Session] = {}
         # Sessions whose statement is waiting in the server, in the order in which they began.
         self.waiting: list[Session] = []
@@ -81,9 +78,30 @@ class Database:
         self._reader_time: int | None = None
         self._interrupted = False
 
+    def attach(self, scheduler: Scheduler) -> None:
+        with acting_as(None), scheduler.real_wait():
+            databases = scheduler.state(Databases)
+            number = len(databases.by_name) + 1
+            self.instance: Instance = instance_for(self._schema, number)
+        self.scheduler, self.name = scheduler, f"db{number}"
+        #: For psycopg.connect in a task. It leads nowhere outside the simulation.
+        self.dsn = f"postgresql://holdback@{HOST}:5432/{self.name}"
+        databases.by_name[self.name] = self
+
+    def analyse(self, statement: str) -> Analysis:
+        """With what the schema's views, triggers and keys add to it."""
+        return self.instance.catalog(self._alterations).widen(analyse(statement))
+
+    def note_unknown(self, outcomes: list[str]) -> None:
+        """Of a transaction that has ended, and whose statements may have changed the schema."""
+        altered = self.instance.run("SELECT last_value FROM holdback.altered")[0][0] or ""
+        if altered != self._altered:
+            self._altered = altered
+            self._alterations += tuple(outcomes)
+
     def query(self, statement: str, parameters: Any = None) -> list[tuple[Any, ...]]:
         """The committed rows. Asking is not a step, and is never held or failed."""
-        key, now = f"{statement} {parameters!r}", self.scheduler.clock.wall("")
+        key, now = f"{statement} {parameters!r}", self.scheduler.clock.wall()
         version, rows = self._answers.get(key, (None, None))
         if version != self._version + now:
             with acting_as(None):
@@ -121,9 +139,9 @@ class Database:
         """One action on the server. Afterwards each session is idle, or known to be waiting."""
         self._version += 1
         was_interrupted, self._interrupted = self._interrupted, True
-        self.instance.set_clock(self.scheduler.clock.wall(""))
+        self.instance.set_clock(self.scheduler.clock.wall())
         others = [session for session in self.waiting if session is not actor]
-        with acting_as(None), waiting_for_real(self.scheduler):
+        with acting_as(None), self.scheduler.real_wait():
             try:
                 # Woken together they would race in the server, so they go on one at a time.
                 for session in others if len(others) > 1 else ():
@@ -231,13 +249,13 @@ class Database:
                 found.append((int(pid or 0), name, granted == "t"))
         return found
 
-    def tables(self) -> dict[str, Table]:
+    def snapshot(self) -> dict[str, Table]:
         for (name,) in self.instance.run(
             "SELECT relation FROM holdback.relations WHERE kind = 'r'"
         ):
             with contextlib.suppress(psycopg.Error):
                 cursor = self._read(
-                    f"SELECT * FROM {name} LIMIT 1000", None, self.scheduler.clock.wall("")
+                    f"SELECT * FROM {name} LIMIT 1000", None, self.scheduler.clock.wall()
                 )
                 columns = [column.name for column in cursor.description]
                 self._tables[f"PostgreSQL {self.name}: {name}"] = (

@@ -1,5 +1,6 @@
 """A database on the server that is kept between runs, and put back as it was before each."""
 
+import functools
 import os
 import socket
 import tempfile
@@ -8,10 +9,11 @@ from typing import Any
 
 import psycopg
 
-from holdback.adapter import EPOCH, SECOND, acting_as
-from holdback.errors import UsageError
+from holdback.adapter import EPOCH, SECOND, UsageError, acting_as
 from holdback.stores.postgres import server, sql
 from holdback.stores.postgres.backend import Backend
+from holdback.stores.postgres.catalog import Catalog
+from holdback.stores.postgres.statements import analyse
 
 # With a backend's pid, names the advisory lock that pg_sleep waits for. Also in setup.sql.
 SLEEP_LOCK = 1752132708
@@ -49,6 +51,8 @@ class Instance:
     def __init__(self, host: server.Server, schema: str) -> None:
         self.server = host
         self._schema = schema
+        # By what a run has done to the schema, since most runs do the same.
+        self.catalog = functools.lru_cache(maxsize=64)(lambda _: Catalog(self.run))
         self._create()
 
     def _conninfo(self, options: str = "") -> str:
@@ -121,7 +125,7 @@ _kept: dict[tuple[server.Server, str, int], Instance] = {}
 
 def instance_for(schema: str, ordinal: int) -> Instance:
     """In its first state. ``ordinal`` tells apart the databases of one world."""
-    if command := sql.server_wide_command(schema):
+    if command := analyse(schema).server_wide_command:
         raise UsageError(
             f"The schema has {command}, which would reach beyond its own database. Leave it out."
         )

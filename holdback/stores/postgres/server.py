@@ -15,8 +15,7 @@ from typing import Any
 from psycopg import pq
 from psycopg.conninfo import make_conninfo
 
-from holdback.errors import UsageError
-from holdback.process.files import scratch_parent
+from holdback.adapter import UsageError, scratch_parent
 
 URL_VARIABLE = "HOLDBACK_POSTGRES_URL"
 _SETTINGS = (

@@ -1,34 +1,26 @@
 """One connection of the program: its statements as steps, its waits, timeouts and faults."""
 
+import asyncio
 import contextlib
 import os
 import re
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from holdback.adapter import SECOND, Task, fail, lose_reply, wake_all
-from holdback.process.guards import escape
+from holdback.adapter import SECOND, Point, Regions, Request, Task, escape, regions, wake_all
 from holdback.stores.postgres import sql, wire
-from holdback.stores.postgres.database import Database, Databases
+from holdback.stores.postgres.database import STORE, Database, Databases
+from holdback.stores.postgres.statements import NOTIFICATIONS, Analysis, analyse
 from holdback.stores.postgres.wire import Message
 
-_STORE = "PostgreSQL"
-_DROPS = ("error:dropped",)
-_DROPS_OR_LOSES = (*_DROPS, "lost_reply")
-# Nobody else can see these, so they are not steps.
-_UNSEEN = re.compile(r"(BEGIN|START TRANSACTION|DEALLOCATE)\b[^;]*$", re.IGNORECASE)
 # Results that hold the server's own numbers differ between runs, and are left out of the trace.
 _SERVER_NUMBERS = re.compile(
     r"pid|txid|xact_id|xmin|xmax|\boid\b|pg_stat|pg_locks|current_database"
 )
 _CHANGED_ROWS = re.compile(r"(INSERT 0|UPDATE|DELETE|MERGE|COPY) [1-9]")
-# These change the catalog with no event trigger, or even when they fail.
-_ALTERS_UNNOTICED = re.compile(
-    r"ANALYZE|VACUUM|REINDEX|CLUSTER|.*INDEX CONCURRENTLY", re.IGNORECASE
-)
 _TIMED_OUT = {
     "lock_timeout": wire.error("55P03", "canceling statement due to lock timeout"),
     "statement_timeout": wire.error("57014", "canceling statement due to statement timeout"),
@@ -44,6 +36,59 @@ class _Statement:
     sql: str | None = None
     parameters: list[object] = field(default_factory=list)
     server_sql: str = ""
+
+
+@dataclass
+class _Transaction:
+    """What a session has used since it was last idle."""
+
+    reads: frozenset[str] = frozenset()
+    writes: frozenset[str] = frozenset()
+    # Each statement with its result, from the first that may have used anything.
+    unknown: list[str] = field(default_factory=list)
+
+
+class _StatementRequest(Request[str]):
+    """The reply is only in words: the client reads the real one from its socket."""
+
+    store, errors, timeout = STORE, ("dropped",), 0
+
+    def __init__(self, session: "Session", statement: _Statement, analysis: Analysis) -> None:
+        self._session, self._statement, self._analysis = session, statement, analysis
+        self._sql = " ".join((statement.sql or "").split()).rstrip("; ")
+        self._touched = session.touches(analysis)
+        verb, _, rest = (self._sql or "(empty)").partition(" ")
+        super().__init__(verb, subject=rest)
+        # Within a transaction, losing the reply is the same as losing the request.
+        commits = analysis.commits or session.backend.status == b"I"
+        self.faults = ("error", "lost_reply") if commits else ("error",)
+        self.is_routine = analysis.is_routine or (analysis.commits and not self._touched[1])
+        if session.database.scheduler.detailed:
+            parameters = repr(statement.parameters or "").strip("'")
+            self.detail = {"parameters": parameters, "connection": session.number}
+
+    def touches(self) -> tuple[Regions, Regions]:
+        return self._touched
+
+    def perform(self, task: Task) -> str:
+        session = self._session
+        if not session.closed:
+            session.execute(task, self._statement)
+        if session.closed:
+            return "connection closed"
+        result = session.outcome(self._sql)
+        session.note_statement(self._analysis, f"{self._sql}: {result}")
+        return result
+
+    def describe(self, reply: str) -> str:
+        return reply
+
+    def changed(self, reply: str) -> bool:
+        return bool(_CHANGED_ROWS.match(reply))
+
+    def failure(self, error: str) -> str:
+        self._session.drop()
+        return error
 
 
 class Session:
@@ -71,9 +116,9 @@ class Session:
         self._prepared: dict[bytes, tuple[str, tuple[int, ...]]] = {}
         self._timeouts: dict[str, float] | None = None
         self._now: int | None = (
-            database.scheduler.clock.wall("") if not database.scheduler.clock.elapsed else None
+            database.scheduler.clock.wall() if not database.scheduler.clock.elapsed else None
         )
-        self._subject = ""
+        self._transaction = _Transaction()
         self._statements = 0
         database.sessions[self.backend.pid] = self
 
@@ -157,7 +202,9 @@ class Session:
             if not woken:
                 return False
             if not self.closed and self.backend.replies:
-                task.point("notification", store=_STORE)
+                task.reach(
+                    Point("request", "notification", "", self._regions([NOTIFICATIONS]), (), STORE)
+                )
         if not self.closed:
             self.to_client += wire.pack(self.backend.replies)
             self.backend.replies = []
@@ -170,71 +217,62 @@ class Session:
         if self._awaits_notification:
             wake_all(self.waiters)
 
+    def _regions(self, relations: Iterable[str]) -> Regions:
+        return tuple(regions.key((STORE, self.database.name), name) for name in sorted(relations))
+
     def _run(self, task: Task, statement: _Statement) -> None:
-        if statement.sql is None or _UNSEEN.match(statement.sql):
-            if self._is_reachable(task):
-                self._execute(task, statement)
+        if statement.sql is None or analyse(statement.sql).is_unseen:
+            if task.scheduler.unreachable(self.node):
+                self.drop()
+            elif not self.closed:
+                self.execute(task, statement)
             return
-        if command := sql.server_wide_command(statement.sql):
+        analysis = self.database.analyse(statement.sql)
+        if command := analysis.server_wide_command:
             escape(task, f"runs {command}", "It would reach beyond the run's own database.")
-        what, subject, writes = sql.describe(statement.sql)
-        if _ALTERS_UNNOTICED.match(what):
-            self.database.instance.run("SELECT setval('holdback.altered', 1)")
-        # A COMMIT is about whatever its transaction was about.
-        self._subject = subject or self._subject
-        resource = (_STORE, self.database.name, self._subject)
-        commits = what.upper().startswith(("COMMIT", "END")) or self.backend.status == b"I"
-        task.asks_for(statement.parameters)
-        event = task.point(what, resource, writes, _STORE, _DROPS_OR_LOSES if commits else _DROPS)
-        fault = task.fault
-        if task.scheduler.detailed:
-            event.detail = {"parameters": repr(statement.parameters or "").strip("'")}
-            event.detail["connection"] = self.number
-        if isinstance(fault, fail) or not self._is_reachable(task):
-            event.result = "fails: dropped"
-            self.drop()
-            return
-        event.result = "waits"
-        waited = self._execute(task, statement)
-        result = self._outcome(statement.sql) if not self.closed else "connection closed"
-        if waited:
-            event = task.record("note", f"goes on with {what}")
-            event.store, event.resource = _STORE, resource
-        event.result = result
-        if _CHANGED_ROWS.match(result):
-            task.made_progress()
-        if isinstance(fault, lose_reply):
-            event.result += ", reply lost"
-            self.drop()
-        else:
-            task.point(f"reply to {what}", resource, False, _STORE)
+        if analysis.alters_unnoticed:
+            self.database.instance.run("SELECT nextval('holdback.altered')")
+        _StatementRequest(self, statement, analysis).send(task)
 
-    def _is_reachable(self, task: Task) -> bool:
-        if task.scheduler.unreachable(self.node):
-            self.drop()
-        return not self.closed
+    def touches(self, analysis: Analysis) -> tuple[Regions, Regions]:
+        """Ending a transaction publishes and frees whatever that has used."""
+        so_far = self._transaction
+        if analysis.unknown or so_far.unknown:
+            return (), (regions.whole((STORE, self.database.name)),)
+        if not analysis.ends_transaction:
+            return self._regions(analysis.reads), self._regions(analysis.writes)
+        reads, writes = so_far.reads | analysis.reads, so_far.writes | analysis.writes
+        return self._regions(reads), self._regions(writes)
 
-    def _execute(self, task: Task, statement: _Statement) -> bool:
-        """Says whether the statement had to wait."""
+    def note_statement(self, analysis: Analysis, outcome: str) -> None:
+        so_far = self._transaction
+        so_far.reads |= analysis.reads
+        so_far.writes |= analysis.writes
+        if analysis.unknown or so_far.unknown:
+            so_far.unknown.append(outcome)
+        if self.backend.status == b"I":
+            self._transaction = _Transaction()
+            if so_far.unknown:
+                self.database.note_unknown(so_far.unknown)
+
+    def execute(self, task: Task, statement: _Statement) -> None:
         backend, database, clock = self.backend, self.database, task.scheduler.clock
         self._statements += 1
         self.stalled = False
         if "holdback." in statement.server_sql:
             self._timeouts = (self._timeouts or {}) | sql.timeouts_set_by(statement.server_sql)
         with database.step(self):
-            now = clock.wall("")
+            now = clock.wall()
             if now != self._now and backend.at_rest and backend.status == b"I":
                 self._now = now
                 backend.run(f"SET holdback.now = '{now}'")
             backend.send(statement.messages)
-        waited = backend.busy
-        if waited:
-            self._sit_out(task)
+        if backend.busy:
+            self._wait_for_server(task)
         if not self.closed:
-            self._take_stock(task)
-        return waited
+            self._note_session_state(task)
 
-    def _sit_out(self, task: Task) -> None:
+    def _wait_for_server(self, task: Task) -> None:
         backend, clock = self.backend, task.scheduler.clock
         limits = {name: limit for name, limit in (self._timeouts or {}).items() if limit}
         deadlines: dict[str, int] = {}
@@ -259,7 +297,7 @@ class Session:
                 with self.database.step(self):
                     self.database.wake_sleeper(backend)
             elif cause is not None and self.cancel():
-                self.stalled = task.scheduler.traps.holding > 0
+                self.stalled = task.scheduler.is_holding
                 backend.replies = [
                     _TIMED_OUT[cause] if m[0] == b"E" else m for m in backend.replies
                 ]
@@ -272,7 +310,7 @@ class Session:
         wake_all(self.waiters)
         return True
 
-    def _take_stock(self, task: Task) -> None:
+    def _note_session_state(self, task: Task) -> None:
         tags = [body for kind, body in self.backend.replies if kind == b"C"]
         self.listens |= b"LISTEN\0" in tags
         if b"RESET\0" in tags or b"DISCARD ALL\0" in tags:
@@ -297,10 +335,10 @@ class Session:
 
     def _end_if_idle(self, count: int) -> None:
         if count == self._statements and not self.closed:
-            self.faulted = self.database.scheduler.traps.holding > 0
+            self.faulted = self.database.scheduler.is_holding
             self.close()
 
-    def _outcome(self, statement: str) -> str:
+    def outcome(self, statement: str) -> str:
         replies = self.backend.replies
         for kind, body in replies:
             if kind == b"E":
@@ -315,14 +353,15 @@ class Session:
             return f"{tag}: {first}" if first else tag
         return f"{tag} #{zlib.crc32(b''.join(rows)):08x}"
 
-    def _blockers(self) -> Iterator[tuple[Task, str]]:
+    def _blockers(self) -> Iterator[tuple[object, str]]:
         database = self.database
-        others = [database.sessions[pid] for pid in self.blocked_by if pid in database.sessions]
+        found = map(database.sessions.get, self.blocked_by)
+        others = [each for each in found if isinstance(each, Session)]
         locks = database.locks() if others else []
         for other in sorted(set(others), key=lambda each: each.number):
             stand_ins = database.scheduler.state(Databases).stand_ins
-            user = other.user if isinstance(other.user, Task) else stand_ins.get(other.user)
-            if user is not None:
+            user = stand_ins.get(other.user, other.user)
+            if not asyncio.isfuture(user):
                 yield user, other._role(self.backend.awaits or "", locks)
 
     def _role(self, wanted: str, locks: list[tuple[int, str, bool]]) -> str:

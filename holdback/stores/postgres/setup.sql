@@ -57,7 +57,7 @@ CREATE FUNCTION holdback.note_ddl() RETURNS event_trigger LANGUAGE plpgsql AS $$
 BEGIN
     IF coalesce((SELECT bool_or(schema_name IS DISTINCT FROM 'pg_temp')
                  FROM pg_event_trigger_ddl_commands()), true) THEN
-        PERFORM setval('holdback.altered', 1);
+        PERFORM nextval('holdback.altered');
     END IF;
 END $$;
 CREATE EVENT TRIGGER holdback_ddl ON ddl_command_end EXECUTE FUNCTION holdback.note_ddl();
@@ -113,7 +113,7 @@ DECLARE
     used text;
     step text;
 BEGIN
-    IF pg_sequence_last_value('holdback.altered') = 1 THEN
+    IF pg_sequence_last_value('holdback.altered') > 0 THEN
         RETURN false;
     END IF;
     SELECT string_agg(relation::text, ', ') INTO used FROM holdback.restore

@@ -17,11 +17,6 @@ _TOKEN = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
-_SERVER_WIDE = re.compile(
-    r"(?:^|;)\s*((?:CREATE|ALTER|DROP)\s+"
-    r"(?:DATABASE|ROLE|USER(?!\s+MAPPING)|GROUP|TABLESPACE|SYSTEM|SUBSCRIPTION))\b",
-    re.IGNORECASE,
-)
 _SET = re.compile(rf"holdback\.({_NAMES})\s*(?:=|TO)\s*'?([\d.]+\s*[a-z]*)", re.IGNORECASE)
 _UNITS = {"us": 1e-6, "": 1e-3, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
 
@@ -42,13 +37,6 @@ def simulated(sql: str) -> str:
     return _TOKEN.sub(_rewrite, sql)
 
 
-@functools.lru_cache(maxsize=1024)
-def server_wide_command(sql: str) -> str | None:
-    """The command, if there is one, that would reach beyond the run's own database."""
-    match = _SERVER_WIDE.search(_TOKEN.sub(" ", sql))
-    return match[1].upper() if match else None
-
-
 def seconds(setting: str) -> float:
     match = re.fullmatch(r"\s*([\d.]+)\s*([a-z]*)\s*", setting)
     return float(match[1]) * _UNITS.get(match[2], 0) if match else 0
@@ -57,17 +45,3 @@ def seconds(setting: str) -> float:
 def timeouts_set_by(sql: str) -> dict[str, float]:
     """For a script that sets a timeout and then waits, before the server can be asked."""
     return {name.lower(): seconds(value) for name, value in _SET.findall(sql)}
-
-
-_OBJECT = re.compile(r"\b(?:FROM|INTO|UPDATE|TABLE|ON)\s+(?:ONLY\s+)?([\w.\"]+)", re.IGNORECASE)
-_CHANGES = re.compile(r"\bFOR\s+(NO KEY|UPDATE|SHARE)|\b(INSERT|UPDATE|DELETE)\b|_(un)?lock", re.I)
-
-
-@functools.lru_cache(maxsize=1024)
-def describe(sql: str) -> tuple[str, str, bool]:
-    """The statement on one line, roughly what it is about, and whether it may change or lock."""
-    text = " ".join(sql.split()).rstrip("; ")
-    table = _OBJECT.search(text)
-    subject = "advisory locks" if "advisory" in text.lower() else table[1].lower() if table else ""
-    reads = text.upper().startswith(("SELECT", "SHOW", "WITH", "SET")) and not _CHANGES.search(text)
-    return text or "(empty)", subject, not reads

@@ -5,166 +5,45 @@ import functools
 import os
 import re
 import sqlite3
-import weakref
 from collections.abc import Callable, Iterator
 from sqlite3 import Connection, Cursor
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from holdback.adapter import (
+    SECOND,
     Patch,
-    Scheduler,
-    Table,
+    Point,
     Task,
     acting_as,
     current_scheduler,
     current_task,
     injected,
     intercept,
+    is_own_thread,
+    note_written,
+    rebind_methods_of,
+    refuse_outside_tasks,
+    regions,
     register,
     simulate,
     wake_all,
 )
-from holdback.process import files
-from holdback.process.guards import refuse_outside_tasks
-from holdback.process.threads import OWN_THREAD
-from holdback.stores.sqlite import existing, functions
+from holdback.stores.sqlite import existing
+from holdback.stores.sqlite.connections import Databases, Tracked, WeakConnection, query
 from holdback.stores.sqlite.functions import Unsimulated
 
-_execute, _commit, _rollback = Cursor.execute, Connection.commit, Connection.rollback
-_close, _backup = Connection.close, Connection.backup
+_commit, _rollback = Connection.commit, Connection.rollback
 _READS = ("SELECT", "PRAGMA", "EXPLAIN", "VALUES", "WITH")
+_ROUTINE = re.compile(r"PRAGMA |CREATE (TABLE|INDEX)|\(empty\)")
 _ENDINGS = ("COMMIT", "END", "RELEASE")
 # SQLite's own longest pause between two tries for a lock.
 _RETRY_EVERY = 0.1
 
 
-class _Connection(Connection):
-    """Unlike its base, this can be referred to weakly, so dropping it still frees its locks."""
-
-
-def _query(connection: Connection, sql: str) -> list[Any]:
-    return _execute(Cursor(connection), sql).fetchall()
-
-
-class _Tracked:
-    def __init__(self, connection: Connection, path: str, timeout: float) -> None:
-        try:
-            self.get: Callable[[], Connection | None] = weakref.ref(connection)
-        except TypeError:
-            self.get = lambda: connection
-        self.path = path
-        self.name = files.relative(path) or os.path.basename(path) or ":memory:"
-        self.timeout = timeout
-        # Who may use it, if it checks: a thread of the program's own, or None for the others.
-        self.thread: tuple[Task | None] | None = None
-        self.user: Task | None = None
-        self.cursors: weakref.WeakSet[Cursor] = weakref.WeakSet()
-        self.adopted = self.made_by_task = False
-        # Its files from before the run, by their numbers on this connection.
-        self.existing: dict[int, str] = {}
-        # For a database in memory from before the run: what to put back afterwards.
-        self.original: Connection | None = None
-
-    def keep_original(self, connection: Connection) -> None:
-        self.original = Unsimulated(":memory:")
-        _backup(connection, self.original)
-
-    def release(self) -> None:
-        connection = self.get()
-        if connection is None:
-            return
-        with contextlib.suppress(sqlite3.ProgrammingError):  # closed already
-            # A half-read cursor would keep its read lock past the close.
-            for cursor in list(self.cursors):
-                Cursor.close(cursor)
-            if self.adopted or self.original:
-                _rollback(connection)
-            if self.original is not None:
-                _backup(self.original, connection)
-                _close(self.original)
-                self.original = None
-            if self.adopted:
-                _query(connection, f"PRAGMA busy_timeout = {round(self.timeout * 1000)}")
-            else:
-                _close(connection)
-
-
-class _Databases:
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.connections: dict[int, _Tracked] = {}
-        self.waiters: list[Task] = []
-        self.paths: dict[str, str] = {}
-        self.blobs: weakref.WeakSet[sqlite3.Blob] = weakref.WeakSet()
-        # The URIs of databases in memory that several connections share.
-        self.shared: set[str] = set()
-        self.keepers: list[Connection] = []
-        self._seen: dict[str, dict[str, Table]] = {}
-
-    def is_existing(self, path: str) -> bool:
-        """Whether the file is somebody's data from before the run."""
-        path = os.path.realpath(path)
-        outside = path not in self.paths and files.relative(path) is None
-        return outside and os.path.isfile(path) and os.path.getsize(path) > 0
-
-    def find_existing(self, tracked: _Tracked, connection: Connection) -> None:
-        with acting_as(None):
-            paths = existing.attached(connection)
-            tracked.existing = {n: path for n, path in paths.items() if self.is_existing(path)}
-        for number, path in paths.items():
-            if path and number not in tracked.existing:
-                self.paths.setdefault(path, files.relative(path) or os.path.basename(path))
-
-    def add(self, connection: Connection, path: str, timeout: float) -> _Tracked:
-        tracked = self.connections[id(connection)] = _Tracked(connection, path, timeout)
-        functions.override(connection)
-        return tracked
-
-    def of(self, task: Task, connection: Connection) -> _Tracked:
-        tracked = self.connections.get(id(connection))
-        if tracked is None or tracked.get() is not connection:
-            # Opened before the simulation, at import time for example.
-            path = existing.attached(connection)[0]
-            if connection.in_transaction:
-                existing.refuse(task, "uses a transaction that is open on", path)
-            timeout = _query(connection, "PRAGMA busy_timeout")[0][0] / 1000
-            _query(connection, "PRAGMA busy_timeout = 0")
-            tracked = self.add(connection, path, timeout)
-            tracked.adopted = True
-            if not path:
-                tracked.keep_original(connection)
-        if not tracked.made_by_task:  # the machine's own code may have attached anything
-            self.find_existing(tracked, connection)
-        return tracked
-
-    def snapshot(self) -> dict[str, Table]:
-        for path, name in self.paths.items():
-            # While a writer locks readers out, the committed rows are those last seen.
-            with contextlib.suppress(sqlite3.Error):
-                self._seen[path] = _read_tables(path, name) if os.path.exists(path) else {}
-        return {name: table for tables in self._seen.values() for name, table in tables.items()}
-
-    def close(self) -> None:
-        # What is put back goes last, when no other connection has it locked.
-        for tracked in sorted(self.connections.values(), key=lambda each: bool(each.original)):
-            tracked.release()
-
-
-def _read_tables(path: str, name: str) -> dict[str, Table]:
-    tables: dict[str, Table] = {}
-    with contextlib.closing(Unsimulated(path, timeout=0)) as reader:
-        listing = "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY 1"
-        for (table,) in _query(reader, listing):
-            quoted = table.replace('"', '""')
-            cursor = _execute(Cursor(reader), f'SELECT * FROM "{quoted}" LIMIT 1000')
-            columns = [column[0] for column in cursor.description]
-            tables[f"SQLite {name}: {table}"] = (columns, [list(row) for row in cursor])
-    return tables
-
-
 def _connect(real: Any, *args: Any, **kwargs: Any) -> Any:
     if current_scheduler() is not None and len(args) < 6:
-        kwargs.setdefault("factory", _Connection)
+        kwargs.setdefault("factory", WeakConnection)
     return real(*args, **kwargs)
 
 
@@ -186,9 +65,9 @@ def _init(real: Any, connection: Connection, *args: Any, **kwargs: Any) -> None:
         path, asked = unquote(uri.path), parse_qs(uri.query)
     name, path = path, "" if path == ":memory:" or asked.get("mode") == ["memory"] else path
     only_reads = asked.get("mode") == ["ro"] or asked.get("immutable") == ["1"]
-    state = scheduler.state(_Databases)
-    if task is not None and not task.process.alive:
-        task.die()
+    state = scheduler.state(Databases)
+    if task is not None:
+        task.stop_if_dead()
     with acting_as(None):
         path = path and os.path.realpath(path)
         is_existing = state.is_existing(path)
@@ -221,7 +100,7 @@ def _init(real: Any, connection: Connection, *args: Any, **kwargs: Any) -> None:
 
 def _thread_of(task: Task) -> Task | None:
     # Boots and calls stand for the process's main thread, however many of them overlap.
-    return task if task.data.get(OWN_THREAD) else None
+    return task if is_own_thread(task) else None
 
 
 @functools.lru_cache(maxsize=2048)
@@ -229,8 +108,22 @@ def _describe(sql: str) -> tuple[str, str, bool]:
     text = " ".join(sql.split()).rstrip(";")
     word = re.match(r"(?:[\s;]+|--[^\n]*|/\*.*?\*/)*(\w*)", sql, re.DOTALL)
     verb = word[1].upper() if word else ""
-    changes = verb == "WITH" and re.search(r"\b(INSERT|UPDATE|DELETE)\b", sql, re.IGNORECASE)
+    changes = verb == "WITH" and re.search(
+        r"\b(INSERT|REPLACE|UPDATE|DELETE)\b", sql, re.IGNORECASE
+    )
     return text or "(empty)", verb, verb not in _READS or bool(changes)
+
+
+@functools.lru_cache(maxsize=2048)
+def _point(sql: str, spaces: tuple[object, ...], is_idle: bool) -> Point:
+    text, verb, writes = _describe(sql)
+    writes |= verb == "PRAGMA"
+    touched = tuple(map(regions.whole, spaces))
+    first, _, rest = text.partition(" ")
+    return Point(
+        *("statement", first, rest, touched * (not writes), touched * writes, "SQLite"),
+        is_routine=is_idle or bool(_ROUTINE.match(text)),
+    )
 
 
 def _would_wait(connection: Connection, sql: str, error: sqlite3.OperationalError) -> bool:
@@ -243,11 +136,11 @@ def _would_wait(connection: Connection, sql: str, error: sqlite3.OperationalErro
     try:
         if verb == "PRAGMA" and "journal_mode" in sql.lower():
             # Changing the journal waits for readers, but not for a writer.
-            _query(connection, "BEGIN IMMEDIATE")
-            _query(connection, "ROLLBACK")
+            query(connection, "BEGIN IMMEDIATE")
+            query(connection, "ROLLBACK")
         else:
             # Refused as "locked" exactly when this connection is reading already.
-            _query(connection, "PRAGMA wal_checkpoint(PASSIVE)")
+            query(connection, "PRAGMA wal_checkpoint(PASSIVE)")
     except sqlite3.OperationalError as probe:
         return verb != "PRAGMA" and probe.sqlite_errorcode & 0xFF != sqlite3.SQLITE_LOCKED
     return True
@@ -263,18 +156,17 @@ def _statement(
 ) -> Any:
     if isinstance(connection, Unsimulated) or not isinstance(sql, str):
         return run()
-    if not task.process.alive:
-        task.die()
+    task.stop_if_dead()
     scheduler = task.scheduler
-    state = scheduler.state(_Databases)
+    state = scheduler.state(Databases)
     tracked = state.of(task, connection)
     if tracked.thread is not None and tracked.thread[0] is not _thread_of(task):
         raise sqlite3.ProgrammingError(
             "SQLite objects created in a thread can only be used in that same thread."
         )
-    what, verb, writes = _describe(sql)
-    task.asks_for(parameters)
-    event = task.point(what, tracked.path or scheduler.identify(tracked), writes, "SQLite")
+    _, verb, writes = _describe(sql)
+    is_idle_commit = verb == "COMMIT" and connection.total_changes == tracked.committed_changes
+    event = task.reach(_point(sql, tracked.spaces, is_idle_commit))
     if scheduler.detailed:
         event.detail = {"database": tracked.name, "parameters": repr(parameters or "").strip("'")}
     tracked.user = task
@@ -298,7 +190,9 @@ def _statement(
     if verb in ("ATTACH", "DETACH"):
         state.find_existing(tracked, connection)
     if writes:
-        scheduler.state(files.Disks).written[tracked.path] = task.process.node
+        note_written(tracked.path)
+        if not connection.in_transaction:
+            tracked.committed_changes = connection.total_changes
         changes = connection.total_changes - changes
         if changes:
             event.result = f"{changes} row{'s' * (changes != 1)}"
@@ -310,14 +204,14 @@ def _statement(
 
 def _until_not_busy(
     task: Task,
-    state: _Databases,
-    tracked: _Tracked,
+    state: Databases,
+    tracked: Tracked,
     connection: Connection,
     sql: str,
     run: Callable[[], Any],
 ) -> Any:
     scheduler = task.scheduler
-    deadline = scheduler.clock.now + tracked.timeout
+    deadline = scheduler.clock.elapsed + round(tracked.timeout * SECOND)
     shown = stalled = False
 
     def blockers() -> Iterator[tuple[Task, str]]:
@@ -330,29 +224,27 @@ def _until_not_busy(
 
     while True:
         # The program's own SQL functions run inside SQLite, where a task cannot be held.
-        task.quiet += 1
         try:
-            return run()
+            with task.untraced:
+                return run()
         except sqlite3.OperationalError as error:
             busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
-            left = deadline - scheduler.clock.now
+            left = (deadline - scheduler.clock.elapsed) / SECOND
             if busy and left <= 0 and stalled:
                 injected(error)
             if not busy or left <= 0 or not _would_wait(connection, sql, error):
                 raise
-        finally:
-            task.quiet -= 1
         pause = min(left, _RETRY_EVERY)
         what = f"the lock on {tracked.name}"
         if not task.wait(what, state.waiters, pause, None if shown else blockers):
-            stalled |= scheduler.traps.holding > 0
+            stalled |= scheduler.is_holding
         shown = True
 
 
 def _outside_tasks(connection: Connection, sql: Any) -> None:
     scheduler = current_scheduler()
     if scheduler is not None and scheduler.phase == "rule" and isinstance(sql, str):
-        tracked = scheduler.state(_Databases).connections.get(id(connection))
+        tracked = scheduler.state(Databases).connections.get(id(connection))
         is_ours = tracked is not None and tracked.path and tracked.get() is connection
         if is_ours and _describe(sql)[2]:
             refuse_outside_tasks("SQLite", "sqlite3.connect(path).execute('SELECT ...')")
@@ -370,13 +262,13 @@ def _cursor_execute(real: Any, cursor: Cursor, sql: str, parameters: Any = (), /
 
 
 def _with_real_timeout(task: Task, connection: Connection, run: Callable[[], Any]) -> Any:
-    tracked = task.scheduler.state(_Databases).of(task, connection)
-    _query(connection, f"PRAGMA busy_timeout = {round(tracked.timeout * 1000)}")
+    tracked = task.scheduler.state(Databases).of(task, connection)
+    query(connection, f"PRAGMA busy_timeout = {round(tracked.timeout * 1000)}")
     try:
         return run()
     finally:
-        tracked.timeout = _query(connection, "PRAGMA busy_timeout")[0][0] / 1000
-        _query(connection, "PRAGMA busy_timeout = 0")
+        tracked.timeout = query(connection, "PRAGMA busy_timeout")[0][0] / 1000
+        query(connection, "PRAGMA busy_timeout = 0")
 
 
 def _execute_many(task: Task, real: Any, cursor: Cursor, sql: str, rows: Any, /) -> Any:
@@ -411,7 +303,7 @@ def _execute_script(task: Task, _: Any, cursor: Cursor, script: str, /) -> Curso
     for sql in _split(script):
         if _describe(sql)[1]:
             # After a comment, sqlite3 still sees the verb; after a semicolon, it opens no BEGIN.
-            run = functools.partial(_query, connection, ";" + sql)
+            run = functools.partial(query, connection, ";" + sql)
             if "busy_timeout" in sql.lower():
                 run = functools.partial(_with_real_timeout, task, connection, run)
             _statement(task, connection, sql, None, run)
@@ -428,13 +320,12 @@ def _through_cursor(name: str) -> Patch:
 
 
 def _end_transaction(sql: str, task: Task, real: Any, connection: Connection) -> None:
-    if not task.process.alive:
-        task.die()
+    task.stop_if_dead()
     if connection.in_transaction:
         _statement(task, connection, sql, None, lambda: real(connection))
     else:
         real(connection)
-        wake_all(task.scheduler.state(_Databases).waiters)
+        wake_all(task.scheduler.state(Databases).waiters)
 
 
 def _leave(task: Task, _: Any, connection: Connection, kind: Any, *__: Any) -> bool:
@@ -450,7 +341,7 @@ def _leave(task: Task, _: Any, connection: Connection, kind: Any, *__: Any) -> b
 
 
 def _close_connection(task: Task, real: Any, connection: Connection) -> None:
-    state = task.scheduler.state(_Databases)
+    state = task.scheduler.state(Databases)
     tracked = state.connections.get(id(connection))
     # One from before the run stays open for its owner.
     if isinstance(connection, Unsimulated) or (tracked and not tracked.adopted):
@@ -463,7 +354,7 @@ def _close_connection(task: Task, real: Any, connection: Connection) -> None:
 def _refuse_if_existing(task: Task, connection: Any) -> None:
     """For the ways to write that are not statements."""
     if isinstance(connection, Connection):
-        for path in task.scheduler.state(_Databases).of(task, connection).existing.values():
+        for path in task.scheduler.state(Databases).of(task, connection).existing.values():
             existing.refuse(task, "writes to", path)
 
 
@@ -481,14 +372,17 @@ def _open_blob(task: Task, real: Any, connection: Connection, *args: Any, **opti
     if not options.get("readonly"):
         _refuse_if_existing(task, connection)
     blob = real(connection, *args, **options)
-    task.scheduler.state(_Databases).blobs.add(blob)
+    task.scheduler.state(Databases).blobs.add(blob)
     return blob
 
 
 def _write_blob(task: Task, real: Any, blob: sqlite3.Blob, *args: Any) -> None:
-    if blob not in task.scheduler.state(_Databases).blobs:
+    if blob not in task.scheduler.state(Databases).blobs:
         existing.refuse(task, "writes to a blob of", "from before the run")
     real(blob, *args)
+
+
+rebind_methods_of(Connection, Cursor)
 
 
 @register("sqlite3")

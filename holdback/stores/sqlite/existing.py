@@ -9,8 +9,7 @@ import re
 import sqlite3
 from typing import Any
 
-from holdback.adapter import Task
-from holdback.process.guards import escape
+from holdback.adapter import Task, escape
 
 _execute = sqlite3.Cursor.execute
 _PREAMBLE = re.compile(r"(?:[\s;]+|--[^\n]*|/\*.*?\*/)*", re.DOTALL)

@@ -5,8 +5,7 @@ import sqlite3
 from datetime import UTC, datetime
 from typing import Any
 
-from holdback.adapter import SECOND, acting_as, current_scheduler, current_task
-from holdback.process import entropy
+from holdback.adapter import SECOND, acting_as, random_bytes, wall_time
 
 # Each function, with the place of its time value among its arguments.
 _TIMED = {"date": 0, "time": 0, "datetime": 0, "julianday": 0, "strftime": 1, "unixepoch": 0}
@@ -30,26 +29,18 @@ def _builtin(name: str, args: list[Any]) -> Any:
 
 def _at_simulated_time(name: str, *given: Any) -> Any:
     args, place = list(given), _TIMED[name]
-    scheduler, task = current_scheduler(), current_task()
     if len(args) == place:
         args.append("now")
-    if scheduler is not None and len(args) > place and str(args[place]).lower() == "now":
-        scheduler.clock.was_read = True
-        wall = scheduler.clock.wall(task.process.node if task else "")
+    if len(args) > place and str(args[place]).lower() == "now" and (wall := wall_time()):
         args[place] = datetime.fromtimestamp(wall / SECOND, UTC).isoformat(" ", "milliseconds")
     return _builtin(name, args)
-
-
-def _random_bytes(size: int) -> Any:
-    task = current_task()
-    return entropy.urandom(task, max(1, size)) if task else _builtin("randomblob", [size])
 
 
 _FUNCTIONS: list[tuple[str, int, Any, bool]] = [
     *((name, -1, functools.partial(_at_simulated_time, name), True) for name in _TIMED),
     *((word, 0, functools.partial(_at_simulated_time, f), False) for word, f in _KEYWORDS.items()),
-    ("random", 0, lambda: int.from_bytes(_random_bytes(8), signed=True), False),
-    ("randomblob", 1, _random_bytes, False),
+    ("random", 0, lambda: int.from_bytes(random_bytes(8), signed=True), False),
+    ("randomblob", 1, lambda size: random_bytes(max(1, size)), False),
 ]
 
 

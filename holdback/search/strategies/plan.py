@@ -5,12 +5,11 @@ A bug needs its few departures and little else, so no run has some of everything
 
 from random import Random
 
-from holdback.core.steps import FAULTS
+from holdback.core.steps import FAULTS, REQUEST_FAULTS
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
-from holdback.search.sites import Site, Sites
+from holdback.search.strategies.sites import Site, Sites
 
-REQUEST_FAULTS = ("error", "lost_reply", "late_effect")
 _SUREST = 0.7
 
 

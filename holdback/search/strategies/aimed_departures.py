@@ -1,22 +1,31 @@
-"""Makes up one run as it goes: which rules to call, and where to depart from the default order."""
+"""Keeps the default order, and departs from it in a few places where tasks have met before.
+
+The few departures follow delay-bounded scheduling (Emmi, Qadeer and Rakamarić, POPL 2011), and each
+run's own mix of rules and faults follows swarm testing (Groce and others, ISSTA 2012). The aim at
+contested points is our own.
+"""
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from random import Random
 
+from holdback.core import regions
 from holdback.core import steps as s
 from holdback.core.clock import SECOND
 from holdback.core.patterns import exact_name
+from holdback.core.points import Point
+from holdback.core.ready import Identity
 from holdback.core.trace import Event
 from holdback.core.traps import Placed
 from holdback.core.waits import edges_from
 from holdback.engine.arguments import drawn
-from holdback.engine.ending import end
+from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.run import Run
-from holdback.search.plan import REQUEST_FAULTS, Plan
-from holdback.search.sites import Site, Sites
+from holdback.search.strategies.plan import Plan
+from holdback.search.strategies.sites import Site, Sites
+from holdback.search.strategy import Choices
 
 _PAUSES = (0.1, 1, 5, 10, 30, 60, 120, 300, 600, 3600)
 _SKEWS = (0.5, 2, 10, 60, 600)
@@ -25,14 +34,34 @@ _MOST_HELD = 4
 _MEMORY = 20
 
 
-class Explorer:
-    def __init__(self, random: Random, sites: Sites, plan: Plan, most_actions: int) -> None:
-        self._random, self._sites, self._plan = random, sites, plan
+class AimedDepartures:
+    def __init__(self, definition: Definition, random: Random) -> None:
+        self._definition, self._random, self._sites = definition, random, Sites()
+
+    def begin(self, run: Run, most_actions: int, like: Outcome | None) -> Choices:
+        plan = Plan(self._random, self._definition, self._sites, most_actions, like)
+        for action in like.actions if like else ():
+            for name, value in getattr(action.step, "arguments", {}).items():
+                if isinstance(value, drawn):
+                    run.backend.prefer(name, value.choices)
+        if self._sites.randomness and self._random.random() < 0.5:
+            run.disturb(s.reseed(self._random.randint(1, 999)))
+        return _Choices(run, self._random, self._sites, plan, most_actions)
+
+    def learn(self, outcome: Outcome) -> None:
+        self._sites.learn(outcome)
+
+
+class _Choices:
+    def __init__(
+        self, run: Run, random: Random, sites: Sites, plan: Plan, most_actions: int
+    ) -> None:
+        self._run, self._random, self._sites, self._plan = run, random, sites, plan
         self._most_actions, self._length = most_actions, plan.length
         self._faults = plan.faults
         self._odds: dict[tuple[str, str], tuple[Site, float, list[tuple[str, float]]]] = {}
         # What to do about each trap, and in how many actions.
-        self._sprung: dict[int, str] = {}
+        self._departures: dict[int, str] = {}
         self._due: dict[Placed, int] = {}
         self._later: list[tuple[int, s.Step]] = []
         self._taken = self._calm_until = self._calls = self._calls_waited_for = 0
@@ -42,34 +71,24 @@ class Explorer:
         # An earlier call that has to do with what is held.
         self._focus: s.call | None = None
 
-    def direct(self, like: Outcome | None, run: Run) -> None:
-        """With ``like``, draws mostly the values that it had."""
-        self._run = run
-        try:
-            run.backend.random = self._random
-            for action in like.actions if like else ():
-                for name, value in getattr(action.step, "arguments", {}).items():
-                    if isinstance(value, drawn):
-                        run.backend.prefer(name, value.choices)
-            run.traps.improvise = self._improvise
-            if self._sites.randomness and self._random.random() < 0.5:
-                run.disturb(s.reseed(self._random.randint(1, 999)))
-            run.boot()
-            while run.uninitialized:
-                run.call(s.call(self._random.choice(list(run.uninitialized))), fresh=True)
-            while self._taken < self._length and self._act():
-                self._taken += 1
-            end(run)
-        finally:
-            self._sites.randomness |= run.scheduler.used_randomness
-            del self._run
+    def next_action(self) -> bool:
+        acted = self._taken < self._length and self._act()
+        self._taken += 1
+        return acted
 
-    def _improvise(self, point: Event) -> s.Trap | None:
-        known = self._odds.get((point.task, point.what))
+    def next_task(self, ready: Sequence[Identity]) -> int:
+        return 0
+
+    def next_departure(self, arrival: Event) -> s.Trap | None:
+        known = self._odds.get((arrival.task, arrival.what))
         if known is None:
-            site = self._sites.of(point, self._run.outcome.words)
+            site = self._sites.of(arrival, self._run.outcome.words)
             odds = self._plan.odds(site)
-            known = self._odds[point.task, point.what] = (site, odds[-1][1] if odds else 0, odds)
+            known = self._odds[arrival.task, arrival.what] = (
+                site,
+                odds[-1][1] if odds else 0,
+                odds,
+            )
         site, total, odds = known
         site.arrivals += 1
         roll = self._random.random()
@@ -79,42 +98,42 @@ class Explorer:
             if self._taken < self._calm_until or any(map(self._is_pending, self._run.traps.open)):
                 return None
             self._calm_until = self._taken + 2
-        return self._depart(next(kind for kind, limit in odds if roll < limit), point)
+        return self._depart(next(kind for kind, limit in odds if roll < limit), arrival)
 
-    def _depart(self, departure: str, point: Event) -> s.Trap | None:
-        traps, name = self._run.traps, exact_name(point)
-        if departure in REQUEST_FAULTS:
-            return self._request_fault(departure, name, point)
+    def _depart(self, departure: str, arrival: Event) -> s.Trap | None:
+        traps, name = self._run.traps, exact_name(arrival)
+        if departure in s.REQUEST_FAULTS:
+            return self._request_fault(departure, name, arrival)
         if traps.holding >= _MOST_HELD:
             return None
-        self._sprung[len(traps.arrivals) - 1] = departure
+        self._departures[len(traps.arrivals) - 1] = departure
         return s.hold(name)
 
-    def _request_fault(self, fault: str, name: str, point: Event) -> s.Trap | None:
+    def _request_fault(self, fault: str, name: str, arrival: Event) -> s.Trap | None:
         # Once is what a client's retries hide; ten times is what outlasts them.
         times = self._random.choice((1, 10))
-        errors = [each[6:] for each in point.faults if each.startswith("error:")]
+        errors = arrival.point.errors
         if fault == "error" and errors:
             conflict = "409" in errors and self._random.random() < 0.3
             return s.fail(name, "409" if conflict else self._random.choice(errors), times=times)
-        if fault not in point.faults:
+        if fault not in arrival.point.faults:
             return None
         return s.lose_reply(name, times=times) if fault == "lost_reply" else s.land_late(name)
 
     def _follow_up(self) -> bool:
-        """Deals with traps that have just sprung, and with those whose time has come."""
+        """Deals with traps that have just fired, and with those whose time has come."""
         random, run = self._random, self._run
         for placed in run.traps.open:
-            if placed in self._due or placed.point is None:
+            if placed in self._due or placed.event is None:
                 continue
-            departure = self._sprung.get(placed.arrival, "late")
+            departure = self._departures.get(placed.arrival, "late")
             self._due[placed] = self._taken + random.choice((1, 2, 2, 3, 3, 4, 6, 10))
             self._length = min(self._most_actions, max(self._length, self._due[placed] + 1))
-            related = self._calls_about(placed.point.resource) if random.random() < 0.7 else []
+            related = self._calls_about(placed.event.point) if random.random() < 0.7 else []
             self._focus = random.choice(related) if related else self._last_call
             self._calls_before[placed] = self._calls
-            if departure == "crash" and placed.point.node in run.world.nodes:
-                self._crash(placed.point.node)
+            if departure == "crash" and placed.event.node in run.world.nodes:
+                self._crash(placed.event.node)
                 return True
             if departure == "late":
                 self._due[placed] += 2
@@ -133,18 +152,18 @@ class Explorer:
                     return True
         return self._release([p for p in self._releasable() if self._due[p] <= self._taken])
 
-    def _calls_about(self, resource: object) -> list[s.call]:
+    def _calls_about(self, point: Point) -> list[s.call]:
         """The recent calls during which that key, table or lock was used."""
         arrivals, stop, found = self._run.traps.arrivals, len(self._run.traps.arrivals), []
-        for action in self._run.outcome.actions[:-_MEMORY:-1] if resource is not None else ():
-            points = arrivals[action.start : stop]
-            if isinstance(action.step, s.call) and any(p.resource == resource for p in points):
+        for action in self._run.outcome.actions[:-_MEMORY:-1] if point.regions else ():
+            used = tuple(r for each in arrivals[action.start : stop] for r in each.point.regions)
+            if isinstance(action.step, s.call) and regions.overlap(point.regions, used):
                 found.append(action.step)
             stop = action.start
         return found
 
     def _is_pending(self, placed: Placed) -> bool:
-        may_land = placed.land is not None and "late_effect" in self._faults
+        may_land = bool(placed.in_flight) and "late_effect" in self._faults
         return placed.task is not None and (placed.task.process.alive or may_land)
 
     def _releasable(self) -> list[Placed]:
@@ -154,10 +173,10 @@ class Explorer:
         if not candidates:
             return False
         run, placed = self._run, self._random.choice(candidates)
-        if placed.point is not None and self._calls > self._calls_before[placed]:
-            site = self._sites.of(placed.point, run.outcome.words)
+        if placed.event is not None and self._calls > self._calls_before[placed]:
+            site = self._sites.of(placed.event, run.outcome.words)
             site.holds += 1
-            waits = (edge for task in run.scheduler.new_waits for edge in edges_from(task))
+            waits = (edge for task in run.scheduler.untimed_waiters for edge in edges_from(task))
             site.blocking_holds += any(edge[2] is placed.task for edge in waits)
         run.release(placed)
         return True
@@ -198,7 +217,7 @@ class Explorer:
     def _is_a_call_asleep(self) -> bool:
         run = self._run
         return run.clock.next_due() is not None and any(
-            task.waiting is not None and (task.waiting.timed or task.other_frames is not None)
+            task.waiting is not None and (task.waiting.timed or task.awaited_frames is not None)
             for node in run.world.nodes.values()
             for task in node.unfinished()
         )

@@ -4,7 +4,8 @@ from collections import Counter, deque
 from dataclasses import dataclass
 
 from holdback.core.clock import SECOND
-from holdback.core.trace import Event
+from holdback.core.points import Kind
+from holdback.core.trace import Event, contested
 from holdback.engine import naming
 from holdback.engine.outcome import Outcome
 
@@ -18,6 +19,7 @@ class Site:
 
     task: str
     operation: str
+    kind: Kind
     is_request: bool
     writes: bool
     arrivals: int = 0
@@ -36,7 +38,7 @@ class Site:
         weight *= 1.5 if self.is_request and self.writes else 1
         if departure == "hold":
             # Just before a contested lock, a task has decided and not yet acted.
-            weight *= 6 if self.contested and ".acquire " in self.operation else 1
+            weight *= 6 if self.contested and self.kind == "lock" else 1
             return weight * max(0.1, 1 - 1.5 * self.blocking_holds / (self.holds + 1))
         if departure == "late_effect":
             weight *= 1 if self.overwritten else 0.2 if self.writes else 0.02
@@ -57,21 +59,24 @@ class Sites:
         self._by_point: dict[tuple[str, str], Site] = {}
         self._shares: dict[str, dict[Site, float]] = {}
 
-    def of(self, point: Event, words: set[str]) -> Site:
-        site = self._by_point.get((point.task, point.what))
+    def of(self, arrival: Event, words: set[str]) -> Site:
+        site = self._by_point.get((arrival.task, arrival.what))
         if site is None:
-            name = (point.task, naming.shape(point.what, words))
+            point, name = arrival.point, (arrival.task, naming.shape(arrival.what, words))
             if name not in self.all and len(self.all) >= _MOST_SITES:
-                name = (point.task, point.what.partition(" ")[0])
-            site = self.all.setdefault(name, Site(*name, bool(point.faults), point.writes))
+                name = (arrival.task, f"{point.verb} {point.phase}")
+            site = self.all.setdefault(
+                name, Site(*name, point.kind, bool(point.faults), bool(point.writes))
+            )
             self.has_requests |= site.is_request
             if len(self._by_point) >= _MOST_NAMES:
                 self._by_point.clear()
-            self._by_point[point.task, point.what] = site
+            self._by_point[arrival.task, arrival.what] = site
         return site
 
     def learn(self, outcome: Outcome) -> None:
         self.runs += 1
+        self.randomness |= outcome.used_randomness
         # The picture changes fast at first, and hardly at all later.
         if self.runs < 10 or self.runs % (5 if self.runs < 100 else 20) == 0:
             self._shares.clear()
@@ -79,19 +84,16 @@ class Sites:
             self._learn_delays(outcome)
 
     def _learn_conflicts(self, outcome: Outcome) -> None:
-        points = [outcome.arrivals[index] for index in outcome.contested()]
-        writers = Counter(
-            resource for resource, _ in {(p.resource, p.lane) for p in points if p.writes}
-        )
-        for point in points:
-            site = self.of(point, outcome.words)
-            site.contested = True
-            site.overwritten |= point.writes and writers[point.resource] > 1
+        arrivals = outcome.arrivals
+        for index in contested(arrivals):
+            self.of(arrivals[index], outcome.words).contested = True
+        for index in contested(arrivals, only_writes=True):
+            self.of(arrivals[index], outcome.words).overwritten = True
 
     def _learn_delays(self, outcome: Outcome) -> None:
         acted, later = outcome.arrivals[: outcome.end], outcome.arrivals[outcome.end :]
         began = max((point.time for point in acted), default=0)
-        tasks = {point.task for point in acted} | {p.task for p in later if p.store == "client"}
+        tasks = {point.task for point in acted} | {p.task for p in later if p.point.kind == "call"}
         for point in later:
             if point.task not in tasks and point.time > began:
                 tasks.add(point.task)
@@ -111,7 +113,7 @@ class Sites:
         # A task with few points gets nearly as much attention as one with many. Clients' calls
         # mostly run the same code, so they share theirs.
         counts = Counter(site.task for site, weight in weights.items() if weight)
-        callers = {site.task for site in weights if site.operation.startswith("call ")}
+        callers = {site.task for site in weights if site.kind == "call"}
         for site in weights:
             weights[site] /= max(1, counts[site.task])
             weights[site] /= len(callers) ** 0.5 if site.task in callers else 1

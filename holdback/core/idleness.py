@@ -1,0 +1,90 @@
+"""The one rule for a task that does not block: it is polling if it repeats an earlier state.
+
+Such a task is looked at once in every slice of work, and goes behind the other ready tasks. While
+its state is new it runs on, and no time passes. Once the state repeats, it is parked until
+something else has happened. Past a long turn, its place in the code alone counts as its state.
+"""
+
+from types import FrameType
+from typing import Any, Protocol
+
+from holdback.core import progress
+from holdback.core.clock import SECOND, Clock
+
+# In steps. The clock's readings are counted apart, because libraries make their own.
+SLICE = 480
+_GLANCE = 60
+# A request takes about as long as this many other steps, and a step as this many readings.
+REQUEST_COST = 8
+_READINGS_PER_STEP = 4
+# A parked task that may be waiting for a time wakes after this share of its wait so far.
+_NAP_SHARE, _SHORTEST_NAP = 0.25, 0.0001
+
+
+class _Task(Protocol):
+    def live_frames(self) -> list[FrameType]: ...
+    def give_way(self) -> None: ...
+    def block(self, what: str, queue: list[Any] | None, timeout: float | None) -> bool: ...
+
+
+class Idleness:
+    """One run's parked tasks."""
+
+    def __init__(self, clock: Clock, long_turn: int) -> None:
+        self.clock = clock
+        self.long_turn = long_turn
+        self.parked: list[Any] = []
+        # Raised to give every parked task a long turn, before it is said to spin.
+        self.reprieves = 0
+
+
+class Streak:
+    """What a task has done since it last blocked, or changed a store."""
+
+    __slots__ = ("_began", "_idleness", "_seen", "_spared", "_work", "is_timed", "left", "readings")
+
+    def __init__(self, idleness: Idleness) -> None:
+        self._idleness = idleness
+        self.reset()
+
+    def reset(self) -> None:
+        # The task counts these two, and calls `look` when `left` < 0 or `readings` > SLICE.
+        self.left, self.readings = SLICE, 0
+        # Since its last new state it has read the clock or asked a store: time may end its wait.
+        self.is_timed = False
+        # None until the first look, which sets the other fields.
+        self._seen: set[int] | None = None
+
+    def look(self, task: _Task) -> None:
+        idleness = self._idleness
+        if self._seen is None:
+            self._seen, self._work, self._spared = set(), 0, 0
+            self._began = idleness.clock.elapsed
+        work = SLICE if self.left < 0 else SLICE // _READINGS_PER_STEP
+        self.left, self.readings = SLICE, 0
+        self._work += work
+        task.give_way()
+        if self._work < self._spared:
+            return
+        is_long = self._work > idleness.long_turn
+        state = (progress.place if is_long else progress.state)(task.live_frames())
+        if state is None:
+            return
+        if state not in self._seen:
+            self._seen.add(state)
+            self.is_timed = False
+            return
+        reprieves = idleness.reprieves
+        self.park(task, (idleness.clock.elapsed - self._began) / SECOND)
+        if idleness.reprieves != reprieves:
+            self._spared = self._work + idleness.long_turn
+        else:
+            self.left, self.readings = _GLANCE - 1, SLICE - _GLANCE + 1
+
+    def park(self, task: _Task, waited: float | None = None) -> None:
+        nap = (
+            max(_SHORTEST_NAP, waited * _NAP_SHARE)
+            if self.is_timed and waited is not None
+            else None
+        )
+        task.block("something to change, polling", self._idleness.parked, nap)
