@@ -76,7 +76,8 @@ def test_a_store_keeps_to_the_narrow_view(name):
         node.attr
         for module in in_layers("stores")
         for node in ast.walk(MODULES[module])
-        if isinstance(node, ast.Attribute) and ast.unparse(node.value).endswith(name.lower())
+        if isinstance(node, ast.Attribute)
+        and re.search(rf"(?<![a-z]){name.lower()}$", ast.unparse(node.value))
     }
     assert used
     assert used <= set(vars(getattr(view, name)))

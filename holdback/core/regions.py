@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 
-# A space, such as a bucket or a lock, then the first and the last of the keys meant within it.
+# A space, such as a table or a lock, then the first and the last of the keys meant within it.
 Region = tuple[Hashable, str, str]
 Regions = tuple[Region, ...]
 _AFTER_EVERY_KEY = "\U0010ffff" * 4

@@ -6,7 +6,6 @@ import threading
 from random import Random
 
 import boto3
-import psycopg
 import pytest
 from hypothesis.stateful import rule
 
@@ -54,6 +53,8 @@ def test_a_statement_conflicts_through_an_attached_database():
 
 @pytest.mark.skipif(not has_postgres(), reason="needs PostgreSQL")
 def test_postgres_statements_conflict_by_what_they_really_use():
+    import psycopg
+
     class M(Simulation):
         def __init__(self):
             super().__init__()
