@@ -14,7 +14,7 @@ Kind = Literal["call", "request", "statement", "file", "lock", "sync", "task"]
 # after: just after a local operation.  landing: the effect of a request whose caller is gone.
 Phase = Literal["request", "reply", "after", "landing"]
 REPLY = "reply to "
-_FORMS = {"reply": REPLY + "{}", "after": "after {}", "landing": "{} lands"}
+_BEFORE_TEXT = {"reply": REPLY, "after": "after "}
 
 
 class Point:
@@ -56,16 +56,18 @@ class Point:
         text = f"{verb} {subject}" if subject else verb
         if site:
             text = f"{text} in {site}"
-        self.text = text if phase == "request" else _FORMS[phase].format(text)
+        if phase != "request":
+            text = f"{text} lands" if phase == "landing" else _BEFORE_TEXT[phase] + text
+        self.text = text
 
     def at(self, phase: Phase) -> Point:
         """A later phase. Only a landing writes; a reply is ordered against the same regions."""
         lands = phase == "landing"
         reads, writes = (self.reads, self.writes) if lands else (self.reads + self.writes, ())
         return Point(
-            *(self.kind, self.verb, self.subject, reads, writes, self.store, self.site),
-            *((), (), self.is_routine, self.request, phase),
-        )
+            self.kind, self.verb, self.subject, reads, writes, self.store, self.site,
+            (), (), self.is_routine, self.request, phase,
+        )  # fmt: skip
 
     @property
     def regions(self) -> Regions:

@@ -65,10 +65,11 @@ class Request(Generic[T]):
     def send(self, task: view.Task) -> T:
         assert isinstance(task, Task)
         scheduler = task.scheduler
+        reads, writes = self.touches()
         point = Point(
-            *("request", self.what, self.subject, *self.touches(), self.store, ""),
-            *(self.faults, self.errors, self.is_routine, scheduler.new_request()),
-        )
+            "request", self.what, self.subject, reads, writes, self.store, "",
+            self.faults, self.errors, self.is_routine, scheduler.new_request(),
+        )  # fmt: skip
 
         def land() -> None:
             self._land(task, point)

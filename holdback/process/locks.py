@@ -7,7 +7,7 @@ simulation. Events, queues and the rest run their own code on top of them.
 import functools
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
@@ -210,43 +210,35 @@ def _restore(task: Task, _: Any, lock: Any, saved: _Hold) -> None:
     task.scheduler.state(_Locks).holds[id(lock)] = saved
 
 
-@dataclass(frozen=True, slots=True)
-class _Operation:
-    owner: str
-    method: str
-    writes: bool
+def _operation(owner: str, name: str, writes: bool, real: Any) -> Any:
+    kind: Kind = "lock" if name == "acquire" else "sync"
+    verb, is_progress = f"{owner}.{name}", name in ("put", "get")
+    # What a task does to plain memory just after a signal races with the task that it woke.
+    has_after = writes and name not in ("acquire", "notify", "notify_all")
 
-    def wrap(self, real: Any) -> Any:
-        @functools.wraps(real, assigned=["__name__"], updated=[])
-        def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
-            task = current_task()
-            if task is None or (site := caller()) is None:
-                return real(instance, *args, **kwargs)
-            return self._run(task, site, instance, lambda: real(instance, *args, **kwargs))
-
-        return method
-
-    def _run(self, task: Task, site: str, instance: Any, run: Callable[[], Any]) -> Any:
-        method = self.method
-        if not task.process.alive and method == "release":
+    @functools.wraps(real, assigned=["__name__"], updated=[])
+    def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+        task = current_task()
+        if task is None or (site := caller()) is None:
+            return real(instance, *args, **kwargs)
+        if name == "release" and not task.process.alive:
             return None
-        kind: Kind = "lock" if method == "acquire" else "sync"
-        space = task.scheduler.identify(instance)
-        before, after = points_on(kind, f"{self.owner}.{method}", site, space, self.writes)
+        before, after = points_on(kind, verb, site, task.scheduler.identify(instance), writes)
         event = task.reach(before)
         task.data[_OPERATION] = before.text
         try:
-            result = run()
+            result = real(instance, *args, **kwargs)
         finally:
             task.data.pop(_OPERATION, None)
-        if isinstance(result, bool):
-            event.result = str(result)
-        if method in ("put", "get"):
+        if result is True or result is False:
+            event.result = "True" if result else "False"
+        if is_progress:
             task.made_progress()
-        # What a task does to plain memory just after a signal races with the task that it woke.
-        if self.writes and method not in ("acquire", "notify", "notify_all"):
+        if has_after:
             task.reach(after)
         return result
+
+    return method
 
 
 def operations(cls: type, changes: str, reads: str = "", label: str = "") -> list[Patch]:
@@ -255,8 +247,8 @@ def operations(cls: type, changes: str, reads: str = "", label: str = "") -> lis
     patches, writing = [], changes.split()
     for method in (*writing, *reads.split()):
         name = aliases.get(method, method.removesuffix("_nowait"))
-        operation = _Operation(label or cls.__name__, name, method in writing)
-        patches.append(replace(cls, method, operation.wrap))
+        wrap = functools.partial(_operation, label or cls.__name__, name, method in writing)
+        patches.append(replace(cls, method, wrap))
     return patches
 
 

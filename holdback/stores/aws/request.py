@@ -55,15 +55,18 @@ class S3Request(Request[T]):
         else:
             target = self.key or self.bucket
         writes = not operation.startswith(("Get", "Head", "List"))
-        super().__init__(verb, writes=writes, subject=target.rstrip())
+        Request.__init__(self, verb, None, writes, target.rstrip())
         self.set_conditional("IfMatch" in params or "IfNoneMatch" in params)
         self.timeout = client.meta.config.read_timeout or 3600
 
     def touches(self) -> tuple[Regions, Regions]:
         params, space = self.params, (self.store, self.bucket)
-        if self.key:
+        if self.key and "CopySource" not in params:
             touched: Regions = (regions.key(space, self.key),)
-        elif self.operation == "DeleteObjects":
+            return ((), touched) if self.writes else (touched, ())
+        if self.key:
+            return _copy_source(self.store, params["CopySource"]), (regions.key(space, self.key),)
+        if self.operation == "DeleteObjects":
             touched = tuple(regions.key(space, each["Key"]) for each in params["Delete"]["Objects"])
         elif self.bucket:
             touched = (regions.prefix(space, params.get("Prefix", "")),)
@@ -71,11 +74,7 @@ class S3Request(Request[T]):
             touched = ()
         if not self.bucket or self.operation in ("CreateBucket", "DeleteBucket"):
             touched += (regions.whole(self.store),)  # the list of buckets
-        if not self.writes:
-            return touched, ()
-        return (
-            _copy_source(self.store, params["CopySource"]) if "CopySource" in params else ()
-        ), touched
+        return ((), touched) if self.writes else (touched, ())
 
     def set_conditional(self, conditional: bool) -> None:
         self.errors = _CONDITIONAL_ERRORS if conditional and self.writes else _ERRORS
