@@ -1,10 +1,12 @@
 """Tells the exceptions that a fault caused from the program's own."""
 
+import contextlib
 import dis
+import itertools
 import traceback
 from collections.abc import Iterator
-from types import FrameType
-from typing import TypeVar
+from types import FrameType, TracebackType
+from typing import Any, TypeVar
 
 from holdback.core import frames
 
@@ -38,7 +40,8 @@ def _passes_a_fault_on(error: BaseException, known: dict[int, bool]) -> bool:
         return True
     if isinstance(error, BaseExceptionGroup):
         return all(_is_injected(inner, known) for inner in error.exceptions)
-    carried = (error.__cause__, *error.args, *vars(error).values())
+    carried: list[Any] = [error.__cause__, *error.args, *vars(error).values()]
+    carried += [member for each in carried if type(each) in (list, tuple) for member in each]
     if any(isinstance(each, BaseException) and _is_injected(each, known) for each in carried):
         return True
     return any(
@@ -55,14 +58,54 @@ def _contexts(error: BaseException) -> Iterator[BaseException]:
 
 
 def _is_raised_for(error: BaseException, handled: BaseException) -> bool:
-    """Whether a ``raise`` made it, in the handler or in a function that was given the fault."""
+    """Whether a ``raise`` made it: in the handler, or in a function that exists to do that."""
     if isinstance(error, SystemExit):  # sys.exit() is a raise, written as a call
         return True
-    last = error.__traceback__
-    while last is not None and last.tb_next is not None:
-        last = last.tb_next
-    if last is None or last.tb_frame.f_code.co_code[last.tb_lasti] != _RAISE:
+    entries = []
+    entry = error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    if not entries or not _is_deliberate(error, entries[-1]):
         return False
+    stack = [entry.tb_frame for entry in entries]
+    handlers = {frame for frame, _ in traceback.walk_tb(handled.__traceback__)}
+    if stack[-1] in handlers:
+        return True
+    if frames.is_program(stack[-1]) and _holds(stack[-1], handled):
+        return True
+    called = [callee for frame, callee in itertools.pairwise(stack) if frame in handlers]
+    return bool(called) and _is_declared_to_raise(called[-1])
+
+
+def _is_deliberate(error: BaseException, last: TracebackType) -> bool:
     frame = last.tb_frame
-    handlers: list[FrameType] = [each for each, _ in traceback.walk_tb(handled.__traceback__)]
-    return frame in handlers or any(each is handled for each in frames.variables(frame).values())
+    if frame.f_code.co_code[last.tb_lasti] != _RAISE:
+        return False
+    # A raise can itself fail, as `raise "down"` does.
+    is_meant = "TypeError" in frame.f_code.co_names or _holds(frame, TypeError, error)
+    return is_meant or type(error) is not TypeError
+
+
+def _holds(frame: FrameType, *values: object) -> bool:
+    return any(each is value for each in frames.variables(frame).values() for value in values)
+
+
+def _is_declared_to_raise(frame: FrameType) -> bool:
+    """As a web framework's ``abort`` is, by ``-> NoReturn``."""
+    first, *rest = frame.f_code.co_qualname.split(".")
+    found = frame.f_globals.get(first)
+    for name in rest:
+        found = getattr(found, name, None)
+    with contextlib.suppress(Exception):  # since 3.14, annotations are evaluated here
+        return str(found.__annotations__["return"]).endswith(("NoReturn", "Never"))
+    return False
+
+
+def hint_at_fault(error: BaseException) -> None:
+    """For a failure that may be meant to pass a fault on."""
+    if not isinstance(error, AssertionError) and any(map(is_injected, _contexts(error))):
+        error.add_note(
+            "This came from an operation in the handler of an injected fault. If it is meant to "
+            "pass the fault on, raise it `from` the fault, or list it in node.call(raises=...)."
+        )

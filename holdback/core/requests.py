@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any, Generic, TypeVar
 
 from holdback.core import regions, view
+from holdback.core.context import active
 from holdback.core.injected import injected
 from holdback.core.points import Point
 from holdback.core.regions import Regions
@@ -47,8 +48,11 @@ class Request(Generic[T]):
 
     def perform(self, task: view.Task) -> T:
         """Override this in place of ``apply`` if the store may make the task wait."""
-        with task.scheduler.as_server():
+        active.task = active.scheduler.server  # `as_server`, without its four calls
+        try:
             return self.apply()
+        finally:
+            active.task = task
 
     def describe(self, reply: T) -> str:
         """The reply in a few words, for the trace. Two runs of the same steps must agree."""
@@ -103,7 +107,12 @@ class Request(Generic[T]):
         """The reply, and the event that has it: a later one, if the request had to wait."""
         trace, event.result = task.scheduler.trace, "waits"
         steps = len(trace)
-        reply = self.perform(task)
+        try:
+            reply = self.perform(task)
+        except Exception as error:
+            if len(trace) == steps:
+                event.result = f"raises {type(error).__name__}"
+            raise
         if len(trace) > steps:
             event = task.record("resumed", f"goes on with {event.what}", point=event.point)
         event.result = self.describe(reply)

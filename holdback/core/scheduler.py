@@ -20,7 +20,7 @@ from greenlet import getcurrent, greenlet
 from holdback.core import frames, idleness, regions
 from holdback.core.clock import Clock
 from holdback.core.context import acting_as, active
-from holdback.core.injected import is_injected
+from holdback.core.injected import hint_at_fault, is_injected
 from holdback.core.points import NOWHERE, Point
 from holdback.core.ready import Identity, Picks
 from holdback.core.trace import Event, Kind
@@ -161,6 +161,7 @@ class Task:
             if self.process.alive:
                 self.record("raise", "raises", type(error).__name__)
                 if not is_injected(error):
+                    hint_at_fault(error)
                     self.scheduler.fail(error)
         finally:
             del body
@@ -194,7 +195,11 @@ class Task:
             self.suspend()
         if scheduler.detailed:
             event.source = frames.program_source(sys._getframe()) or self.origin
-        if caught := scheduler.traps.arrive(self, event):
+        traps = scheduler.traps
+        traps.arrivals.append(event)
+        if (traps.next_departure or traps.armed or traps.repeats) and (
+            caught := traps.catch(self, event)
+        ):
             hold, fault = caught
             if hold is not None:
                 hold.in_flight += [land] if land else []
@@ -452,9 +457,11 @@ class Scheduler:
         last = "".join(f"\n    {event}" for event in self.trace[-4:])
         error = LimitExceeded(
             f"A run had more than {limit:,} {what}. If the program needs that many, set "
-            f"`{setting} = {limit * 10:_}` on the machine class. The last steps were:{last}"
+            f"`{setting} = {limit * 10:_}` on the machine class. If not, it is in an endless "
+            f"loop. The last steps were:{last}"
         )
         if active.task is not None:
+            error.add_note(frames.format_stack(active.task.stack(), "  at "))
             active.task.fail(error)
         self.fail(error)
 

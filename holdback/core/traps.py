@@ -62,7 +62,8 @@ class Traps:
         self.repeated: set[int] = set()
         # In a search: asked at each point for a trap to set there.
         self.next_departure: Callable[[Event], Trap | None] | None = None
-        self._repeats: dict[Task, Placed] = {}
+        # The faults that will hit a task's next attempt too.
+        self.repeats: dict[Task, Placed] = {}
 
     def arm(self, step: Trap) -> Placed:
         placed = Placed(step)
@@ -71,10 +72,9 @@ class Traps:
             self.open.append(placed)
         return placed
 
-    def arrive(self, task: Task, event: Event) -> tuple[Placed | None, Placed | None] | None:
-        """The hold that stops the task here and the fault that its request meets, if any."""
-        self.arrivals.append(event)
-        fault = self._repeat(task, event) if self._repeats and event.point.faults else None
+    def catch(self, task: Task, event: Event) -> tuple[Placed | None, Placed | None] | None:
+        """For the last arrival: the hold that stops the task, and its request's fault, if any."""
+        fault = self._repeat(task, event) if self.repeats and event.point.faults else None
         if self.next_departure is not None and fault is None:
             step = self.next_departure(event)
             if step is not None:
@@ -88,7 +88,7 @@ class Traps:
                 if fault is None and step.applies_to(event.point) and self._fires(placed, event):
                     fault, placed.task = placed, task
                     if step.times > 1:
-                        self._repeats[task] = placed
+                        self.repeats[task] = placed
             elif held is None and self._fires(placed, event):
                 # A hold that a fix delayed past its release has matched, and stops nothing.
                 held, placed.task, placed.missed = placed, task, placed.released
@@ -109,14 +109,14 @@ class Traps:
         return True
 
     def _repeat(self, task: Task, event: Event) -> Placed | None:
-        placed = self._repeats.pop(task, None)
+        placed = self.repeats.pop(task, None)
         if placed is None or placed.event is None or placed.event.what != event.what:
             return None
         assert isinstance(placed.step, RequestFault)
         placed.hits += 1
         self.repeated.add(len(self.arrivals) - 1)
         if placed.hits < placed.step.times:
-            self._repeats[task] = placed
+            self.repeats[task] = placed
         return placed
 
     def named_by(self, step: release) -> Placed | None:

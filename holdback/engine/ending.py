@@ -72,7 +72,10 @@ def _comes_true(run: Run, check: Callable[[object], object], overdue: bool) -> b
 def _finish_in_overtime(run: Run, busy: list[Task], began: int) -> None:
     """Gives calls the rest of their time. A run in which they never finish is cut back to here."""
     scheduler, clock, machine = run.scheduler, run.clock, run.definition.machine
-    limit = "the limits that `max_call_seconds` and `max_steps` set"
+    limit = (
+        f"{machine.max_call_seconds:,} simulated seconds (`max_call_seconds`) "
+        f"or {scheduler.max_steps * _OVERTIME_SHARE:,.0f} steps (a quarter of `max_steps`)"
+    )
     error = unfinished(busy, limit, can_move=clock.next_due() is not None)
     if not (isinstance(error, NeverFinishes) and run.definition.has_overtime):
         raise error

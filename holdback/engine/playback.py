@@ -49,7 +49,7 @@ class _Playback:
         run.outcome.stale += self._delayed.values()
         run.outcome.stale += [(p.step, _nearest(run, p.step, p.seen)) for p in run.traps.armed]
         unused = run.scheduler.picks.pending
-        run.outcome.stale += [(each, "no such task was ready beside another") for each in unused]
+        run.outcome.stale += [(each, _never_ready(run)) for each in unused]
 
     def _take(self, run: Run, index: int, step: s.Step) -> None:
         if isinstance(step, s.Trap):
@@ -111,13 +111,24 @@ def _obstacle(run: Run, step: s.call) -> str | None:
     return None
 
 
+def _never_ready(run: Run) -> str:
+    counts = {
+        f"{p.node}/{name}": n for p in run.scheduler.processes for name, n in p.started.items()
+    }
+    tasks = ", ".join(f"{s.quote(name)} ({n})" for name, n in counts.items() if name[0] != "(")
+    return (
+        "no such task was ready beside another. This step goes before the call that starts the "
+        f"task. The tasks, and how many there were of each: {tasks}"
+    )
+
+
 def _nearest(run: Run, step: s.Trap, seen: int) -> str:
     if seen:
         return f"it asks for match number {step.nth}, and there were only {seen}"
     matches = pattern(step.target).matches
     if points := [event.point for event in run.traps.arrivals if matches(event)]:
         if isinstance(step, s.RequestFault) and not any(map(step.applies_to, points)):
-            errors = [f"error:{error}" for point in points for error in point.errors]
+            errors = [f"fail with {s.quote(error)}" for point in points for error in point.errors]
             others = [fault for point in points for fault in point.faults if fault != "error"]
             ways = ", ".join(dict.fromkeys(errors + others))
             return f"that step cannot fail in this way. It offers: {ways or 'no faults'}"

@@ -10,6 +10,7 @@ from holdback.core.patterns import exact_name
 from holdback.core.store import Store, Table, hook
 from holdback.core.trace import Event
 from holdback.engine.run import Run
+from holdback.errors import UsageError
 
 _LONGEST_VALUE = 200
 _MOST_ROWS, _MOST_TASKS, _MOST_CHOICES = 1000, 200, 8
@@ -96,7 +97,7 @@ class Capture:
         if is_final or not only_read:
             self._stores = {}
             for store in run.scheduler.stores[:]:
-                self._stores |= hook(store, Store.snapshot)()
+                self._stores |= _snapshot(store)
         tables = {name: _marked(table) for name, table in self._stores.items()}
         tables["waiting tasks"] = (["task", "waits for"], _waiting(run))
         changes: dict[str, Splice | None] = dict.fromkeys(sorted(self._tables.keys() - tables))
@@ -106,6 +107,19 @@ class Capture:
         if changes:
             moment["tables"] = changes
         self._tables = tables
+
+
+def _snapshot(store: object) -> dict[str, Table]:
+    tables = hook(store, Store.snapshot)()
+    try:
+        return {
+            name: ([*columns], [[*row] for row in rows]) for name, (columns, rows) in tables.items()
+        }
+    except (AttributeError, TypeError, ValueError):
+        raise UsageError(
+            f"{type(store).__name__}.snapshot() must return tables by name, as in "
+            f'{{"jobs": (["id", "state"], [[1, "done"]])}}; not {as_text(tables)}.'
+        ) from None
 
 
 def _marked(table: Table) -> Table:

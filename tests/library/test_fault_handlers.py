@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+from typing import NoReturn
 
 import pytest
 from botocore.exceptions import ClientError
@@ -23,6 +24,10 @@ def translate(error):
 
 def fallback():
     raise Down("the fallback is broken")
+
+
+def abort(status) -> NoReturn:
+    raise Down(status)
 
 
 @contextlib.contextmanager
@@ -47,6 +52,9 @@ def handling(handler):
         ("raise KeyError from None", KeyError),
         ("raise Down from error", Down),
         ("translate(error)", LookupError),
+        ("abort(503)", Down),
+        ("raise TypeError('storage down')", TypeError),
+        ("errors = [error]\n raise Down('gave up', errors)", Down),
         ("sys.exit(1)", SystemExit),
         ("with translating(): raise", ValueError),
         ("try: fallback()\n  except Down: raise OSError('both are down')", OSError),
@@ -63,6 +71,10 @@ def test_a_deliberate_raise_passes_the_fault_on(handler, kind):
         ("(node.disk / 'spool' / 'k').write_text('')", FileNotFoundError),
         ("json.loads('{')", json.JSONDecodeError),
         ("fallback()", Down),
+        ("json.dumps({'error': error})", TypeError),
+        ("raise 'down'", TypeError),
+        ("raise Down from str(error)", TypeError),
+        ("raise UnicodeDecodeError", TypeError),
         ("error.response['absent']", KeyError),
         ("try: fallback()\n  except Down: raise", Down),
         ("put('other', IfMatch='\"no\"')", ClientError),
@@ -70,8 +82,9 @@ def test_a_deliberate_raise_passes_the_fault_on(handler, kind):
     ],
 )
 def test_an_error_from_another_operation_is_a_bug(handler, kind):
-    with pytest.raises(kind):
+    with pytest.raises(kind) as raised:
         simulate(handling(handler), OUTLASTING)
+    assert ("raises=..." in raised.value.__notes__[0]) == (kind is not AssertionError)
 
 
 def test_a_raise_is_a_bug_where_no_fault_is_being_handled():

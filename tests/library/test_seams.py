@@ -9,7 +9,7 @@ import boto3
 import pytest
 from hypothesis.stateful import rule
 
-from holdback import Simulation, StaleExample, call, has_postgres, prefer
+from holdback import Simulation, StaleExample, UsageError, call, has_postgres, prefer
 from holdback.adapter import Point, Request, Store, current_task, regions
 from holdback.core.trace import Event, contested
 from holdback.engine.machine import Definition
@@ -187,3 +187,17 @@ def test_a_strategy_picks_the_tasks_and_its_order_shrinks_to_named_steps():
         smallest = searcher.shrink(searcher.find(Limits(500)))
     assert RandomTasks.runs == searcher.coverage.runs > 1
     assert smallest.example() == [prefer("n1/worker", nth=20), call("race")]
+
+
+def test_a_snapshot_of_the_wrong_shape_is_named():
+    class Counts:
+        def snapshot(self):
+            return {"visits": 1}
+
+    class M(machine(divide=lambda _: 1 / 0)):
+        def __init__(self):
+            super().__init__()
+            self.world.use(Counts())
+
+    with pytest.raises(UsageError, match=r"Counts.snapshot\(\) must return"):
+        M.replay([call("divide")])

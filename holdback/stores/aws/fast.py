@@ -46,9 +46,9 @@ def serves(store: Buckets, operation: str, params: dict[str, Any]) -> bool:
     for name, value in params.items():
         if not isinstance(value, allowed.get(name, ())):
             return False
-        if name in ("IfMatch", "IfNoneMatch", "ContentType") and not _HEADER_TEXT.fullmatch(value):
+        if name in {"IfMatch", "IfNoneMatch", "ContentType"} and not _HEADER_TEXT.fullmatch(value):
             return False
-    for name, value in params.get("Metadata", {}).items():
+    for name, value in params["Metadata"].items() if "Metadata" in params else ():
         plain = isinstance(name, str) and isinstance(value, str) and _HEADER_NAME.fullmatch(name)
         if not (plain and _HEADER_TEXT.fullmatch(value)):
             return False

@@ -36,6 +36,7 @@ def _copy_source(store: str, source: Any) -> Regions:
 
 class S3Request(Request[T]):
     store = "S3"
+    errors: tuple[str, ...] = _ERRORS
 
     def __init__(self, state: Buckets, client: Any, operation: str, params: dict[str, Any]) -> None:
         self.state = state
@@ -56,7 +57,8 @@ class S3Request(Request[T]):
             target = self.key or self.bucket
         writes = not operation.startswith(("Get", "Head", "List"))
         Request.__init__(self, verb, None, writes, target.rstrip())
-        self.set_conditional("IfMatch" in params or "IfNoneMatch" in params)
+        if writes and ("IfMatch" in params or "IfNoneMatch" in params):
+            self.set_conditional(True)
         self.timeout = client.meta.config.read_timeout or 3600
 
     def touches(self) -> tuple[Regions, Regions]:
