@@ -18,7 +18,7 @@ from typing import Any, NoReturn, TypeVar
 from greenlet import getcurrent, greenlet
 
 from holdback.core import frames, idleness, regions
-from holdback.core.clock import Clock
+from holdback.core.clock import SECOND, Clock
 from holdback.core.context import acting_as, active
 from holdback.core.injected import hint_at_fault, is_injected
 from holdback.core.points import NOWHERE, Point
@@ -75,6 +75,8 @@ class Process:
         self.on_death: list[Callable[[], None]] = []
         # Called with the cause when it stops by itself. Only a node's process has one.
         self.on_exit: Callable[[str], None] | None = None
+        # Offered what ends a task by SystemExit or KeyboardInterrupt. If it returns, that stands.
+        self.on_stop: Callable[[Task, BaseException], None] | None = None
 
 
 @dataclass(slots=True)
@@ -130,6 +132,8 @@ class Task:
         # The frames of the coroutine that it waits for, and of all those that it runs.
         self.awaited_frames: Callable[[], list[FrameType]] | None = None
         self.loop_frames: Callable[[], list[FrameType]] | None = None
+        # Handlers that it has yet to run: at its next wait, request or statement, or at its end.
+        self.interrupts: list[Callable[[], None]] = []
         self.streak = idleness.Streak(scheduler.idleness)
         self.greenlet = greenlet(self._main, scheduler.driver)
         self._body, self._runs = body, body is not None
@@ -155,8 +159,14 @@ class Task:
     def _main(self, *_: object) -> None:
         body, self._body = self._body, None
         try:
-            if body is not None:
-                body()
+            try:
+                if body is not None:
+                    body()
+                self.take_interrupts()
+            except (SystemExit, KeyboardInterrupt) as stop:
+                if self.process.alive and self.process.on_stop is not None:
+                    self.process.on_stop(self, stop)
+                raise
         except BaseException as error:
             if self.process.alive:
                 self.record("raise", "raises", type(error).__name__)
@@ -208,6 +218,8 @@ class Task:
                 self.suspend()
             self.fault = fault
         scheduler.record(event)
+        if self.interrupts and point.store:
+            self.take_interrupts()
         return event
 
     def point(self, what: str, resource: Hashable = None, writes: bool = False) -> Event:
@@ -251,6 +263,25 @@ class Task:
     ) -> bool:
         """``wait``, with no mark on the trace or on the task's streak."""
         self.stop_if_dead()
+        clock = self.scheduler.clock
+        while True:
+            began = clock.elapsed
+            if not self._is_interrupted() and self._block(what, queue, timeout, blockers):
+                return True
+            if not self._is_interrupted():
+                return False
+            self.take_interrupts()
+            if timeout is not None:
+                timeout -= (clock.elapsed - began) / SECOND
+                if timeout <= 0:
+                    return False
+            # It was in no queue meanwhile, so its caller must look at what it waits for again.
+            if timeout is None or not (queue is None or queue is self.scheduler.timing_out):
+                return True
+
+    def _block(
+        self, what: str, queue: list[Any] | None, timeout: float | None, blockers: Blockers | None
+    ) -> bool:
         self.waiting, self._woken = Wait(what, blockers, timeout is not None), False
         timer = None if timeout is None else self.scheduler.clock.call_later(timeout, self._resume)
         if queue is not None:
@@ -264,6 +295,19 @@ class Task:
             if queue is not None and not self._woken and self in queue:
                 queue.remove(self)
         return self._woken
+
+    def interrupt(self, handler: Callable[[], None]) -> None:
+        """Has the task run the handler, breaking off its wait for that."""
+        self.interrupts.append(handler)
+        if self._is_interrupted():
+            self._resume()
+
+    def _is_interrupted(self) -> bool:
+        return bool(self.interrupts) and not self.untraced.depth
+
+    def take_interrupts(self) -> None:
+        while self._is_interrupted() and self.process.alive:
+            self.interrupts.pop(0)()
 
     def wake(self) -> None:
         if self.waiting is not None:
@@ -517,5 +561,5 @@ class Scheduler:
                 process.tasks.clear()
                 process.data.clear()
                 process.on_death.clear()
-                process.on_exit = None
+                process.on_exit = process.on_stop = None
             self.ready.clear()

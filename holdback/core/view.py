@@ -107,6 +107,8 @@ class Task(Protocol):
 
         ``blockers`` gives the tasks that must act first, each with a phrase such as "holds it".
         Only such waits are in the trace and in the wait-for graph.
+
+        A signal's handler may run meanwhile. That raises here, or else gives True early.
         """
 
     def wake(self) -> None: ...
