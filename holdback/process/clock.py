@@ -36,7 +36,7 @@ def monotonic(task: Task) -> int:
 
 
 def _sleep(task: Task, real: Any, seconds: float) -> None:
-    if not seconds >= 0:
+    if not 0 <= seconds < 2**63 / 1e9:
         real(seconds)  # raises
     task.sleep(seconds)
     task.reach(task_point("wake from sleep"))

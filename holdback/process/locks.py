@@ -131,10 +131,8 @@ def _release(task: Task, lock: Any, kind: type, site: str | None) -> None:
 
 
 def _patience(blocking: bool, timeout: float) -> float | None:
-    if not blocking and timeout != -1:
-        raise ValueError("can't specify a timeout for a non-blocking call")
-    if timeout < 0 and timeout != -1:
-        raise ValueError("timeout value must be positive")
+    if timeout != -1:
+        _TAKE[Lock](threading.Lock(), blocking, timeout)  # a free lock only checks its arguments
     return 0 if not blocking else None if timeout == -1 else timeout
 
 
@@ -256,6 +254,8 @@ def _simple_get(real: Any, fifo: Any, block: bool = True, timeout: float | None 
     task = current_task()
     if task is None:
         return real(fifo, block, timeout)
+    if block and timeout is not None and not 0 <= timeout <= threading.TIMEOUT_MAX:
+        return real(fifo, block, timeout)  # raises
     clock = task.scheduler.clock
     deadline = None if timeout is None else clock.now + timeout
     waiters = task.scheduler.state(_Locks).waiters.setdefault(id(fifo), [])
