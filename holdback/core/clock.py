@@ -1,4 +1,8 @@
-"""Simulated time, in whole microseconds, and the timers that wait for it."""
+"""Simulated time, in whole microseconds, and the timers that wait for it.
+
+Work takes time too, but only on the clocks that a program reads: those are ahead of the
+scheduler's by a drift. The drift never shrinks, or a sleep would seem to have ended early.
+"""
 
 import heapq
 import math
@@ -7,11 +11,19 @@ from collections.abc import Callable
 # 2026-01-01 00:00 UTC. In the past, so a real file time is never taken for a simulated one.
 EPOCH = 1_767_225_600
 SECOND = 1_000_000
+NANOSECONDS = 1_000_000_000
+# Just over the gap between two floats that hold a time of day.
+FLOAT_STEP = 240
 
 
 def microseconds(seconds: float) -> int:
     """Rounds up, so that no sleep ends early, but not for the float error in 0.1 * 1e6."""
     return max(1, math.ceil(min(seconds, 1e12) * SECOND - 1e-3)) if seconds > 0 else 0
+
+
+def _may_be_time_left(seconds: float) -> bool:
+    """A difference of two readings lacks the last bits that a random delay has."""
+    return math.ldexp(seconds, 43).is_integer() or round(seconds, 6) == seconds
 
 
 class Timer:
@@ -28,6 +40,8 @@ class Clock:
     def __init__(self) -> None:
         # Never goes back, and never passes a timer that has not fired.
         self.elapsed = 0
+        # In nanoseconds.
+        self.drift = 0
         self.skews: dict[str, int] = {}
         self.was_read = False
         self.before_moving: list[Callable[[], None]] = []
@@ -36,17 +50,38 @@ class Clock:
 
     @property
     def now(self) -> float:
-        return EPOCH + self.elapsed / SECOND
+        return self.wall_ns() / NANOSECONDS
 
     def wall(self, node: str = "") -> int:
         """What the node believes the time to be, in microseconds since 1970."""
-        return EPOCH * SECOND + self.elapsed + self.skews.get(node, 0)
+        return self.wall_ns(node) // 1000
+
+    def wall_ns(self, node: str = "") -> int:
+        return (EPOCH * SECOND + self.elapsed + self.skews.get(node, 0)) * 1000 + self.drift
+
+    def work(self) -> int:
+        """Drifts to the next microsecond, whatever was read since the last, and says how far."""
+        taken = 1000 - self.drift % 1000
+        self.drift += taken
+        return taken
 
     def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
         timer = Timer(callback)
         self._count += 1
-        heapq.heappush(self._timers, (self.elapsed + microseconds(seconds), self._count, timer))
+        heapq.heappush(self._timers, (self.elapsed + self._delay(seconds), self._count, timer))
         return timer
+
+    def _delay(self, seconds: float) -> int:
+        """Keeps the drift out of ``deadline - now``, where it would reorder timers that tie."""
+        delay = microseconds(seconds)
+        if not (self.drift and 1e-3 < seconds < 1e9 and _may_be_time_left(seconds)):
+            return delay
+        if delay % 1000 and seconds * NANOSECONDS - (delay - 1) * 1000 < FLOAT_STEP:
+            # Only the error of a float, which the drift makes up for.
+            delay -= 1
+            self.drift += FLOAT_STEP
+        short = min(-delay % 1000, -(self.elapsed + delay) % 1000)
+        return delay + short if short <= self.drift // 1000 + 1 else delay
 
     def next_due(self) -> int | None:
         timers = self._timers

@@ -11,7 +11,18 @@ from typing import Any, Protocol
 
 import psycopg
 
-from holdback.adapter import Scheduler, Store, Stuck, Table, Task, UsageError, acting_as, wake_all
+from holdback.adapter import (
+    EPOCH,
+    SECOND,
+    Scheduler,
+    Store,
+    Stuck,
+    Table,
+    Task,
+    UsageError,
+    acting_as,
+    wake_all,
+)
 from holdback.stores.postgres import sql
 from holdback.stores.postgres.backend import Backend, advisory_key
 from holdback.stores.postgres.instance import (
@@ -72,6 +83,7 @@ class Database(Store):
         # Sessions whose statement is waiting in the server, in the order in which they began.
         self.waiting: list[Session] = []
         self._stopped: set[int] = set()
+        self.reads_clock = False
         self._version = 0
         self._answers: dict[str, tuple[int, list[tuple[Any, ...]]]] = {}
         self._tables: dict[str, Table] = {}
@@ -99,9 +111,16 @@ class Database(Store):
             self._altered = altered
             self._alterations += tuple(outcomes)
 
+    def now(self, statement: str = "") -> int:
+        """Setting the clock costs a round trip, so work moves it only once some SQL reads it."""
+        clock = self.scheduler.clock
+        self.reads_clock = self.reads_clock or sql.reads_clock(statement)
+        is_exact = self.reads_clock or self.instance.reads_clock
+        return clock.wall() if is_exact else EPOCH * SECOND + clock.elapsed
+
     def query(self, statement: str, parameters: Any = None) -> list[tuple[Any, ...]]:
         """The committed rows. Asking is not a step, and is never held or failed."""
-        key, now = f"{statement} {parameters!r}", self.scheduler.clock.wall()
+        key, now = f"{statement} {parameters!r}", self.now(statement)
         version, rows = self._answers.get(key, (None, None))
         if version != self._version + now:
             with acting_as(None):
@@ -139,7 +158,7 @@ class Database(Store):
         """One action on the server. Afterwards each session is idle, or known to be waiting."""
         self._version += 1
         was_interrupted, self._interrupted = self._interrupted, True
-        self.instance.set_clock(self.scheduler.clock.wall())
+        self.instance.set_clock(self.now())
         others = [session for session in self.waiting if session is not actor]
         with acting_as(None), self.scheduler.real_wait():
             try:
@@ -254,9 +273,7 @@ class Database(Store):
             "SELECT relation FROM holdback.relations WHERE kind = 'r'"
         ):
             with contextlib.suppress(psycopg.Error):
-                cursor = self._read(
-                    f"SELECT * FROM {name} LIMIT 1000", None, self.scheduler.clock.wall()
-                )
+                cursor = self._read(f"SELECT * FROM {name} LIMIT 1000", None, self.now())
                 columns = [column.name for column in cursor.description]
                 self._tables[f"PostgreSQL {self.name}: {name}"] = (
                     columns,

@@ -51,6 +51,7 @@ class Instance:
     def __init__(self, host: server.Server, schema: str) -> None:
         self.server = host
         self._schema = schema
+        self.reads_clock = sql.reads_clock(schema)
         # By what a run has done to the schema, since most runs do the same.
         self.catalog = functools.lru_cache(maxsize=64)(lambda _: Catalog(self.run))
         self._create()

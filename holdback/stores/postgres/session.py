@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from holdback.adapter import SECOND, Point, Regions, Request, Task, escape, regions, wake_all
+from holdback.adapter import EPOCH, SECOND, Point, Regions, Request, Task, escape, regions, wake_all
 from holdback.stores.postgres import sql, wire
 from holdback.stores.postgres.database import STORE, Database, Databases
 from holdback.stores.postgres.statements import NOTIFICATIONS, Analysis, analyse
@@ -115,9 +115,8 @@ class Session:
         self._pending: list[Message] = []
         self._prepared: dict[bytes, tuple[str, tuple[int, ...]]] = {}
         self._timeouts: dict[str, float] | None = None
-        self._now: int | None = (
-            database.scheduler.clock.wall() if not database.scheduler.clock.elapsed else None
-        )
+        self._now: int | None = EPOCH * SECOND if not database.scheduler.clock.elapsed else None
+        self._began = database.scheduler.clock.wall()
         self._transaction = _Transaction()
         self._statements = 0
         database.sessions[self.backend.pid] = self
@@ -261,11 +260,17 @@ class Session:
         self.stalled = False
         if "holdback." in statement.server_sql:
             self._timeouts = (self._timeouts or {}) | sql.timeouts_set_by(statement.server_sql)
+        now = database.now(statement.server_sql)
         with database.step(self):
-            now = clock.wall()
-            if now != self._now and backend.at_rest and backend.status == b"I":
-                self._now = now
-                backend.run(f"SET holdback.now = '{now}'")
+            if backend.at_rest and backend.status == b"I":
+                self._began = clock.wall()
+                if now != self._now:
+                    self._now = now
+                    backend.run(f"SET holdback.now = '{now}'")
+            elif backend.at_rest and backend.status == b"T" and database.reads_clock:
+                if self._now != self._began:  # the first reading came within this transaction
+                    self._now = None  # since a rollback undoes this
+                    backend.run(f"SET holdback.now = '{self._began}'")
             backend.send(statement.messages)
         if backend.busy:
             self._wait_for_server(task)

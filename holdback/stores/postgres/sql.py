@@ -18,6 +18,10 @@ _TOKEN = re.compile(
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
 _SET = re.compile(rf"holdback\.({_NAMES})\s*(?:=|TO)\s*'?([\d.]+\s*[a-z]*)", re.IGNORECASE)
+_READS_CLOCK = re.compile(
+    r'\b(?:(?:now|age)"?\s*\(|(?:current_|local|clock_|statement_|transaction_)(?:time|date))',
+    re.IGNORECASE,
+)
 _UNITS = {"us": 1e-6, "": 1e-3, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
 
 
@@ -35,6 +39,11 @@ def _rewrite(match: re.Match[str]) -> str:
 @functools.lru_cache(maxsize=1024)
 def simulated(sql: str) -> str:
     return _TOKEN.sub(_rewrite, sql)
+
+
+@functools.lru_cache(maxsize=1024)
+def reads_clock(sql: str) -> bool:
+    return bool(_READS_CLOCK.search(sql))
 
 
 def seconds(setting: str) -> float:
