@@ -71,6 +71,8 @@ class Process:
         self.tasks: dict[Task, None] = {}
         # How many tasks of each name it has started.
         self.started: dict[str, int] = {}
+        # Nanoseconds of processor time.
+        self.busy = 0
         self.data: dict[object, Any] = {}
         self.on_death: list[Callable[[], None]] = []
         # Called with the cause when it stops by itself. Only a node's process has one.
@@ -118,6 +120,7 @@ class Task:
         # Whose steps it takes now: a pool's worker or an event loop takes its work's in turn.
         self.name, self.lane = name, self.id
         self.untraced = _Depth()
+        self.busy = 0
         self.data: dict[object, Any] = {}
         self.waiting: Wait | None = None
         self.held_at: Point | None = None
@@ -188,7 +191,11 @@ class Task:
         self.fault = None
         if not process.alive:
             self.die()
-        if self.untraced.depth or scheduler.is_preparing:
+        if self.untraced.depth:
+            return event
+        if (point.store or point.kind == "file") and point.phase == "request":
+            self.spend(scheduler.clock.work())
+        if scheduler.is_preparing:
             return event
         self._last_point, streak = point, self.streak
         streak.readings = 0
@@ -338,6 +345,10 @@ class Task:
 
     def made_progress(self) -> None:
         self.streak.reset()
+
+    def spend(self, nanoseconds: int) -> None:
+        self.busy += nanoseconds
+        self.process.busy += nanoseconds
 
     def read_clock(self) -> None:
         self.scheduler.clock.was_read = True
