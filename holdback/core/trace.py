@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any, Literal
 
+from holdback.core.addresses import hide_addresses
 from holdback.core.frames import Source
 from holdback.core.points import NOWHERE, Point
 from holdback.core.regions import Region, overlapping_pairs
@@ -38,7 +39,8 @@ class Event:
 
     def key(self) -> tuple[object, ...]:
         """What must be equal in two runs of the same steps."""
-        return (self.kind, self.time, self.node, self.task, self.what, self.result)
+        texts = (self.what, self.result)
+        return (self.kind, self.time, self.node, self.task, *map(hide_addresses, texts))
 
     def __str__(self) -> str:
         who = f"{self.node}/{self.task}: " if self.task else ""

@@ -3,6 +3,7 @@
 import functools
 import re
 
+from holdback.core.addresses import hide_addresses
 from holdback.core.trace import Event
 
 _LONGEST = 64
@@ -15,7 +16,8 @@ _OPAQUE = re.compile(r"(?=[0-9a-fA-F]*\d)[0-9a-fA-F]{6}")
 
 @functools.lru_cache(maxsize=8192)
 def _without_numbers(what: str) -> str:
-    return _STAR_RUN.sub("*", _GENERATED.sub(lambda match: f"{match[1] or ''}*", what))
+    starred = _GENERATED.sub(lambda match: f"{match[1] or ''}*", hide_addresses(what))
+    return _STAR_RUN.sub("*", starred)
 
 
 def shape(what: str, words: set[str]) -> str:
@@ -31,8 +33,8 @@ def names(event: Event, words: set[str]) -> list[str]:
     forms = [general]
     if len(general) > _LONGEST:
         forms.insert(0, general[:_LONGEST].rpartition(" ")[0].rstrip("*") + " *")
-    if not _OPAQUE.search(event.what):
-        forms.append(event.what)
+    if not _OPAQUE.search(exact := hide_addresses(event.what)):
+        forms.append(exact)
     return [
         f"{who}: {form}" for form in forms for who in (event.node, f"{event.node}/{event.task}")
     ]
