@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar, overload
 
 from holdback.core import frames
+from holdback.core.addresses import hide_addresses
 from holdback.core.context import active
 from holdback.core.injected import is_injected
 from holdback.core.points import Point
@@ -39,11 +40,19 @@ class _Summary(reprlib.Repr):
         # One level is enough for a trace. Deeper down are the likes of a response's headers.
         return super().repr_dict(value, min(level, 1))
 
+    # Before a long value is cut short, in the middle of an address.
+    def repr_str(self, value: str, level: int) -> str:
+        return super().repr_str(hide_addresses(value[:99] + value[99:][-99:]), level)
+
+    def repr_bytes(self, value: bytes, level: int) -> str:
+        hidden = hide_addresses((value[:99] + value[99:][-99:]).decode("latin-1"))
+        return super().repr_instance(hidden.encode("latin-1"), level)
+
     def repr_instance(self, value: Any, level: int) -> str:
         if isinstance(value, io.IOBase):
             return "stream"
         # Most reprs hold an address, which would differ between two runs of the same steps.
-        plain = value is None or isinstance(value, bool | float | bytes)
+        plain = value is None or isinstance(value, bool | float)
         return super().repr_instance(value, level) if plain else type(value).__name__
 
 

@@ -8,6 +8,7 @@ import threading
 from typing import Any
 
 from holdback.core import view
+from holdback.core.addresses import hide_addresses
 from holdback.core.context import acting_as
 from holdback.core.frames import program_source
 from holdback.core.patching import Patch, intercept, register, simulate
@@ -99,7 +100,7 @@ def _start(real: Any, thread: threading.Thread) -> None:
     elif thread.name.startswith("Thread-"):
         name = name_of(target or thread)
     else:
-        name = re.sub(r"[\W\d_]+", "_", thread.name).strip("_") or "thread"
+        name = re.sub(r"[\W\d_]+", "_", hide_addresses(thread.name)).strip("_") or "thread"
     child = _spawn(task, name, thread.run)
     child.data[_THREAD] = thread
     setattr(thread, _TASK, child)
