@@ -8,6 +8,7 @@ from holdback.process import (  # noqa: F401
     guards,
     imports,
     locks,
+    numpy_random,
     pools,
     thread_locals,
     threads,

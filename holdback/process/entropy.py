@@ -5,15 +5,19 @@ import hashlib
 import os
 import random
 import uuid
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from holdback.core.patching import Patch, register, simulate, simulate_function
 from holdback.core.scheduler import Task, current_task, running_task
 from holdback.private import stdlib
 from holdback.process import clock
 
+T = TypeVar("T")
+
 _DRAWN = "urandom calls"
+# In a task's data: how many imports it is in.
+IMPORTING = "importing"
 # The Gregorian calendar's start, in the 100 ns units of a version 1 UUID.
 _UUID_EPOCH = 0x01B21DD213814000
 
@@ -46,15 +50,23 @@ def unnoticed() -> Iterator[None]:
         task.data[_DRAWN] = count
 
 
+def of_process(task: Task, make: Callable[[int], T]) -> T:
+    """The process's own generator of one kind, which ``make`` makes from a seed."""
+    process, seed = task.process, task.scheduler.seed
+    # An import has one apart: what it draws or seeds must not tell its run from later ones.
+    in_import = bool(task.data.get(IMPORTING))
+    task.scheduler.used_randomness |= not in_import
+    key = (make, seed, in_import)
+    if key not in process.data:
+        source = (seed, process.node, process.life, *["import"] * in_import)
+        process.data[key] = make(int.from_bytes(hashlib.sha256(repr(source).encode()).digest()))
+    found: T = process.data[key]
+    return found
+
+
 def generator(task: Task) -> Any:
     """The process's own copy of the ``random`` module's generator."""
-    process, seed = task.process, task.scheduler.seed
-    task.scheduler.used_randomness = True
-    key = (generator, seed)
-    if key not in process.data:
-        digest = hashlib.sha256(repr((seed, process.node, process.life)).encode()).digest()
-        process.data[key] = stdlib.RandomBase(int.from_bytes(digest))
-    return process.data[key]
+    return of_process(task, stdlib.RandomBase)
 
 
 def _on_own_generator(task: Task, real: Any, instance: Any, *args: Any) -> Any:

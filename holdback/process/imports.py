@@ -11,11 +11,9 @@ from holdback.core.scheduler import Task, current_task
 from holdback.private import cpython, stdlib
 from holdback.process import entropy
 
-_IMPORTING = "importing"
-
 
 def is_importing(task: Task) -> bool:
-    return bool(task.data.get(_IMPORTING))
+    return bool(task.data.get(entropy.IMPORTING))
 
 
 def _import(real: Any, name: str, *args: Any) -> Any:
@@ -26,12 +24,12 @@ def _import(real: Any, name: str, *args: Any) -> Any:
         module = real(name, *args)
     else:
         # Only the first run imports anything, so an import must leave no mark on the trace.
-        task.data[_IMPORTING] = task.data.get(_IMPORTING, 0) + 1
+        task.data[entropy.IMPORTING] = task.data.get(entropy.IMPORTING, 0) + 1
         try:
             with task.untraced, entropy.unnoticed():
                 module = real(name, *args)
         finally:
-            task.data[_IMPORTING] -= 1
+            task.data[entropy.IMPORTING] -= 1
     apply_registered()
     return module
 
