@@ -19,11 +19,14 @@ REQUEST_COST = 8
 _READINGS_PER_STEP = 4
 # A parked task that may be waiting for a time wakes after this share of its wait so far.
 _NAP_SHARE, _SHORTEST_NAP = 0.25, 0.0001
+# Nanoseconds that a look takes once the clocks drift. No counter makes that jump with them.
+_LOOK_TAKES = 7000
 
 
 class _Task(Protocol):
     def live_frames(self) -> list[FrameType]: ...
     def give_way(self) -> None: ...
+    def spend(self, nanoseconds: int) -> None: ...
     def block(self, what: str, queue: list[Any] | None, timeout: float | None) -> bool: ...
 
 
@@ -41,7 +44,10 @@ class Idleness:
 class Streak:
     """What a task has done since it last blocked, or changed a store."""
 
-    __slots__ = ("_began", "_idleness", "_seen", "_spared", "_work", "is_timed", "left", "readings")
+    __slots__ = (
+        *("_began", "_drift", "_idleness", "_seen", "_spared", "_work"),
+        *("is_timed", "left", "readings"),
+    )
 
     def __init__(self, idleness: Idleness) -> None:
         self._idleness = idleness
@@ -53,13 +59,13 @@ class Streak:
         # Since its last new state it has read the clock or asked a store: time may end its wait.
         self.is_timed = False
         # None until the first look, which sets the other fields.
-        self._seen: set[int] | None = None
+        self._seen: progress.History | None = None
 
     def look(self, task: _Task) -> None:
-        idleness = self._idleness
+        idleness, clock = self._idleness, self._idleness.clock
         if self._seen is None:
-            self._seen, self._work, self._spared = set(), 0, 0
-            self._began = idleness.clock.elapsed
+            self._seen, self._work, self._spared = progress.History(), 0, 0
+            self._began, self._drift = clock.elapsed, 0
         work = SLICE if self.left < 0 else SLICE // _READINGS_PER_STEP
         self.left, self.readings = SLICE, 0
         self._work += work
@@ -70,12 +76,16 @@ class Streak:
         state = (progress.place if is_long else progress.state)(task.live_frames())
         if state is None:
             return
-        if state not in self._seen:
-            self._seen.add(state)
+        is_new = self._seen.add(state, clock.drift)
+        if clock.drift != self._drift:
+            clock.drift += _LOOK_TAKES
+            task.spend(_LOOK_TAKES)
+        self._drift = clock.drift
+        if is_new:
             self.is_timed = False
             return
         reprieves = idleness.reprieves
-        self.park(task, (idleness.clock.elapsed - self._began) / SECOND)
+        self.park(task, (clock.elapsed - self._began) / SECOND)
         if idleness.reprieves != reprieves:
             self._spared = self._work + idleness.long_turn
         else:
@@ -87,4 +97,7 @@ class Streak:
             if self.is_timed and waited is not None
             else None
         )
+        clock = self._idleness.clock
+        began = clock.elapsed
         task.block("something to change, polling", self._idleness.parked, nap)
+        task.spend((clock.elapsed - began) * 1000)  # the program believes that it ran

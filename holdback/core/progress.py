@@ -10,35 +10,74 @@ import operator
 from collections import deque
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from holdback.core import frames
+from holdback.core.clock import EPOCH
 
 _MOST_VALUES, _DEPTH, _MEMBERS = 300, 4, 20
 _SCALARS = (bool, int, float, str, bytes, type(None))
+_NUMBERS = (int, float)
 _READS_ONLY = (
     *("LOAD_", "POP_", "JUMP", "COMPARE_OP", "IS_OP", "CONTAINS_OP", "TO_BOOL", "NOP"),
     *("UNARY_NOT", "BINARY_SUBSCR", "NOT_TAKEN", "EXTENDED_ARG"),
 )
 
 
-def place(stack: list[FrameType]) -> int:
-    return hash(tuple((id(f.f_code), f.f_lasti) for f in stack if frames.is_program(f)))
+class State(NamedTuple):
+    # A hash of all but the numbers, of which some may be readings of a clock.
+    rest: int
+    numbers: tuple[float, ...] = ()
 
 
-def state(stack: list[FrameType]) -> int | None:
+class History:
+    """The states that a task has been in."""
+
+    def __init__(self) -> None:
+        self._seen: set[int] = set()
+        self._latest: dict[int, tuple[tuple[float, ...], int]] = {}
+
+    def add(self, state: State, drift: int) -> bool:
+        """Whether it is new. Numbers that have only kept pace with the drift do not make it so."""
+        whole, latest = hash(state), self._latest.get(state.rest)
+        self._latest[state.rest] = (state.numbers, drift)
+        if whole in self._seen:
+            return False
+        self._seen.add(whole)
+        return latest is None or not all(
+            old == new or _keeps_pace(old, new, drift - latest[1])
+            for old, new in zip(latest[0], state.numbers, strict=True)
+        )
+
+
+def _keeps_pace(old: float, new: float, drifted: int) -> bool:
+    """As a time does, or the time since or until one, in any unit from seconds down."""
+    if not drifted or max(abs(old), abs(new)) > 1e20:
+        return False
+    change = abs(new - old)
+    if type(new) is int and new < EPOCH:  # most likely a counter
+        return change == drifted
+    return any(abs(change * unit - drifted) <= 1000 for unit in (1e9, 1e6, 1e3, 1))
+
+
+def place(stack: list[FrameType]) -> State:
+    return State(hash(tuple((id(f.f_code), f.f_lasti) for f in stack if frames.is_program(f))))
+
+
+def state(stack: list[FrameType]) -> State | None:
     """None outside any ``while``: a ``for`` loop gets on, though its iterator is out of sight."""
     own = [(f, _steering_names(f)) for f in stack if frames.is_program(f)]
     if all(names is None for _, names in own):
         return None
-    summary: list[object] = [place(stack)]
+    summary: list[Any] = [place(stack)]
     for frame, names in own:
         variables = frames.variables(frame)
         if names is not None:
             known = frame.f_globals | variables
             variables = {name: known[name] for name in names if name in known}
         summary += itertools.islice(_parts(list(variables.values())), _MOST_VALUES)
-    return hash(tuple(summary))
+    numbers = tuple(each for each in summary if type(each) in _NUMBERS)
+    return State(hash(tuple(... if type(each) in _NUMBERS else each for each in summary)), numbers)
 
 
 def _parts(values: list[object]) -> Iterator[object]:

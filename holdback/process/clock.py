@@ -1,18 +1,28 @@
 """``time`` and ``datetime`` on the simulated clock."""
 
+import functools
 import select
+import sys
 import time
+import zlib
 from collections.abc import Callable
 from datetime import UTC, date, datetime, tzinfo
 from typing import Any
 
-from holdback.core.clock import SECOND
+from holdback.core import frames
+from holdback.core.clock import FLOAT_STEP, NANOSECONDS, SECOND
 from holdback.core.patching import Patch, register, simulate
 from holdback.core.scheduler import Task, current_scheduler, current_task
 from holdback.process.callers import task_point
 
-# Not zero, which programs use for "never".
-_BOOT = 1000 * SECOND
+# In nanoseconds, as the task has it.
+_Read = Callable[..., int]
+_PROGRAM = frames.Role.PROGRAM
+# Processor time that an interpreter takes to start.
+_START_UP = 20_000_000
+_LAST_TIME = "last time.time()"
+# Linux's CLOCK_REALTIME_COARSE and CLOCK_TAI, and the one that all systems have.
+_WALL_IDS = (5, 11, time.CLOCK_REALTIME) if sys.platform == "linux" else (time.CLOCK_REALTIME,)
 
 
 def wall(task: Task) -> int:
@@ -31,8 +41,71 @@ def wall_time() -> int | None:
 
 
 def monotonic(task: Task) -> int:
+    """In microseconds."""
     task.read_clock()
-    return _BOOT + task.scheduler.clock.elapsed
+    return _steady(task) // 1000
+
+
+@functools.lru_cache(maxsize=1024)
+def _uptime(node: str) -> int:
+    """The host's, so a restart keeps it. Far from zero, which programs use for "never"."""
+    return (1000 + zlib.crc32(node.encode(errors="replace")) % 1_000_000) * NANOSECONDS
+
+
+def _wall(task: Task) -> int:
+    return task.scheduler.clock.wall_ns(task.process.node)
+
+
+def _steady(task: Task) -> int:
+    clock = task.scheduler.clock
+    return _uptime(task.process.node) + clock.elapsed * 1000 + clock.drift
+
+
+def _process_time(task: Task) -> int:
+    return _START_UP + task.process.busy
+
+
+def _thread_time(task: Task) -> int:
+    return task.busy
+
+
+def _take(task: Task, nanoseconds: int) -> None:
+    # Not in an import or a store's own work, which only some runs do.
+    if not task.untraced.depth:
+        task.scheduler.clock.drift += nanoseconds
+        task.spend(nanoseconds)
+
+
+def _in_nanoseconds(read: _Read, task: Task, _: Any, *args: Any) -> int:
+    task.read_clock()
+    # What is logged differs between a search and its report.
+    if (caller := sys._getframe(1).f_back) is None or frames.module_of(caller) != "logging":
+        _take(task, 1)
+    return read(task, *args)
+
+
+def _in_seconds(read: _Read, task: Task, _: Any, *args: Any) -> float:
+    task.read_clock()
+    caller = sys._getframe(1).f_back
+    if caller is None or frames.role_of(caller.f_globals.get("__name__")) is _PROGRAM:
+        _take(task, 1)
+    return read(task, *args) / NANOSECONDS
+
+
+def _time(task: Task, _: Any) -> float:
+    """Keeps ``time.time() - began`` above zero. A float's step is too long for every reading."""
+    task.read_clock()
+    clock, node = task.scheduler.clock, task.process.node
+    seconds = clock.wall_ns(node) / NANOSECONDS
+    caller = sys._getframe(1).f_back
+    if caller is not None and frames.role_of(caller.f_globals.get("__name__")) is _PROGRAM:
+        code, place, last = caller.f_code, caller.f_lasti, task.data.get(_LAST_TIME)
+        if last and last[0] == seconds and last[1].co_filename == code.co_filename:
+            if last[1] is not code or last[2] != place:
+                _take(task, FLOAT_STEP)
+                seconds = clock.wall_ns(node) / NANOSECONDS
+        task.data[_LAST_TIME] = (seconds, code, place)
+    return seconds
 
 
 def _sleep(task: Task, real: Any, seconds: float) -> None:
@@ -67,23 +140,30 @@ def _of_now(task: Task, real: Any, seconds: float | None = None) -> Any:
 
 
 def _by_id(task: Task, clock_id: int) -> int:
-    return wall(task) if clock_id == time.CLOCK_REALTIME else monotonic(task)
+    if clock_id == time.CLOCK_PROCESS_CPUTIME_ID:
+        return _process_time(task)
+    if clock_id == time.CLOCK_THREAD_CPUTIME_ID:
+        return _thread_time(task)
+    return _wall(task) if clock_id in _WALL_IDS else _steady(task)
 
 
-def _reading(name: str, read: Callable[..., int]) -> list[Patch]:
+def _reading(name: str, read: _Read) -> list[Patch]:
     return [
-        simulate(time, name, lambda task, _, *args: read(task, *args) / SECOND),
-        simulate(time, f"{name}_ns", lambda task, _, *args: read(task, *args) * 1000),
+        simulate(time, name, functools.partial(_in_seconds, read)),
+        simulate(time, f"{name}_ns", functools.partial(_in_nanoseconds, read)),
     ]
 
 
 @register("time")
 def _patches() -> list[Patch]:
-    steady = ("monotonic", "perf_counter", "process_time", "thread_time")
     return [
-        *_reading("time", wall),
+        simulate(time, "time", _time),
+        simulate(time, "time_ns", functools.partial(_in_nanoseconds, _wall)),
         *_reading("clock_gettime", _by_id),
-        *(patch for name in steady for patch in _reading(name, monotonic)),
+        *_reading("monotonic", _steady),
+        *_reading("perf_counter", _steady),
+        *_reading("process_time", _process_time),
+        *_reading("thread_time", _thread_time),
         *(simulate(time, name, _of_now) for name in ("gmtime", "localtime", "ctime")),
         simulate(time, "asctime", lambda _, real, at=None: real(at or time.localtime())),
         simulate(

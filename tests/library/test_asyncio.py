@@ -59,7 +59,7 @@ def test_a_timeout_counts_simulated_time_while_a_thread_is_held():
         began = time.time()
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(asyncio.to_thread(put, "k"), 30)
-        return time.time() - began
+        return round(time.time() - began, 5)
 
     assert results(machine(run=run), [hold("n1: PUT k"), call("run"), advance(60)]) == [30]
 

@@ -50,7 +50,7 @@ def test_a_waiter_waits_in_simulated_time():
     def wait(_):
         began = time.time()
         EARLY.get_waiter("object_exists").wait(Bucket="test", Key="k")
-        return time.time() - began
+        return round(time.time() - began, 4)
 
     M = machine(wait=wait, write=lambda _: time.sleep(12) or (put("k") and None))
     assert results(M, [call("wait"), call("write")]) == [15, None]

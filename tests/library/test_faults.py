@@ -78,7 +78,7 @@ def test_a_lost_reply_takes_effect_and_the_read_timeout():
         began = time.time()
         with pytest.raises(ReadTimeoutError):
             create_once(node)
-        return time.time() - began, get("k")
+        return round(time.time() - began, 5), get("k")
 
     assert simulate(create, lose_reply("n1: PUT k")) == (7, b"")
 
@@ -122,8 +122,10 @@ def test_a_node_that_boots_during_an_outage_starts_again_and_then_serves():
 
 def test_skew_moves_one_nodes_wall_clock_only():
     M = machine(nodes=("n1", "n2"), clocks=lambda node: (time.time(), time.monotonic()))
-    skewed, true = results(M, [skew("n1", -9), call("clocks"), call("clocks_2")])
-    assert skewed == (true[0] - 9, true[1])
+    steps = [call("clocks"), skew("n1", -9), call("clocks"), call("clocks_2")]
+    before, skewed, other = results(M, steps)
+    assert (skewed[0], other[0]) == (before[0] - 9, before[0])
+    assert 0 < skewed[1] - before[1] < 1e-8
 
 
 def test_the_retry_budget_does_not_carry_over():
@@ -247,8 +249,8 @@ def test_without_stall_no_time_passes_while_a_step_is_held():
         faults = ()
 
         @invariant()
-        def requests_take_no_time(self):
-            assert not any(each.result for each in self.calls)
+        def requests_take_next_to_no_time(self):
+            assert all(each.result < 1e-4 for each in self.calls if each.returned)
 
     class Stalling(Quick):
         faults = ("stall",)

@@ -38,6 +38,12 @@ def reads_the_clock():
         turns += 1
 
 
+def counts_beside_nanoseconds():
+    turns, began = 0, time.monotonic_ns()
+    while turns < 20_000 and (taken := time.monotonic_ns() - began) < 1e9:
+        turns += taken > 0
+
+
 def reads_many_objects():
     for number in range(3000):
         boto3.client("s3").list_objects_v2(Bucket="test", Prefix=str(number))
@@ -66,11 +72,15 @@ def yields_beside_a_poller():
     "work",
     [
         *(counts_under_a_lock, counts_in_an_attribute, reads_the_clock),
-        *(reads_many_objects, reads_many_rows, yields_beside_a_poller),
+        *(counts_beside_nanoseconds, reads_many_objects, reads_many_rows, yields_beside_a_poller),
     ],
 )
-def test_a_finite_loop_finishes_in_no_time(work):
-    assert simulate(lambda _: -time.time() + (work() or time.time())) == 0
+def test_a_finite_loop_finishes_in_next_to_no_time(work):
+    M = machine(run=lambda _: -time.time() + (work() or time.time()))
+    outcome = M.replay([call("run")])
+    requests = sum(bool(e.point.store) and e.point.phase == "request" for e in outcome.trace)
+    assert outcome.seconds == 0
+    assert 0 < M.calls[0].result < requests * 1e-6 + 0.002
 
 
 def waits_for_a_time():
@@ -80,16 +90,52 @@ def waits_for_a_time():
     return now
 
 
+def waits_in_nanoseconds():
+    began, taken = time.time_ns(), 0
+    while taken < 30e9:
+        now = time.time_ns()
+        taken = now - began
+
+
+def waits_in_milliseconds():
+    deadline, left = time.perf_counter() + 30, 1
+    while left > 0:
+        left = (deadline - time.perf_counter()) * 1000
+
+
+def waits_between_statements():
+    db, deadline = sqlite3.connect(":memory:"), time.time() + 30
+    while (now := time.time()) < deadline:
+        db.execute("SELECT ?", [now])
+
+
+def burns_processor_time():
+    began = time.process_time()
+    while (used := time.process_time() - began) < 30:
+        pass
+    return used
+
+
 def waits_for_a_timer():
     threading.Timer(30, (event := threading.Event()).set).start()
     while not event.is_set():
         pass
 
 
-@pytest.mark.parametrize("wait", [waits_for_a_time, waits_for_a_timer])
+@pytest.mark.parametrize(
+    "wait",
+    [
+        *(waits_for_a_time, waits_in_nanoseconds, waits_in_milliseconds),
+        *(waits_between_statements, burns_processor_time, waits_for_a_timer),
+    ],
+)
 def test_a_busy_wait_lets_time_pass_in_few_steps(wait):
     M = machine(run=lambda _: -time.time() + (wait(), time.time())[1])
-    assert len(M.replay([call("run")]).trace) < 3000
+    # Too many for the end of a long turn to be what parks it.
+    M.max_steps = 10**9
+    assert len(M.replay([call("run")]).trace) < (
+        40_000 if wait is waits_between_statements else 3000
+    )
     assert 30 <= M.calls[0].result < 38
 
 

@@ -44,7 +44,7 @@ INSERT INTO t (n) VALUES (0), (0);
 START = datetime(2026, 1, 1, tzinfo=UTC)
 
 
-def machine(boot=lambda dsn: dsn, **operations):
+def machine(boot=lambda dsn: dsn, schema=SCHEMA, **operations):
     """Two nodes, whose operations are given ``boot(dsn)``."""
 
     class Machine(
@@ -57,7 +57,7 @@ def machine(boot=lambda dsn: dsn, **operations):
     ):
         def __init__(self):
             super().__init__()
-            self.database = self.world.postgres(SCHEMA)
+            self.database = self.world.postgres(schema)
 
         def teardown(self):
             Machine.rows = self.database.query("SELECT id, n FROM t ORDER BY id")
@@ -151,10 +151,26 @@ def test_the_servers_clock_is_the_simulated_one():
             asked = "SELECT now(), current_timestamp, clock_timestamp(), 'current_date'"
             return (*inserted, *db.execute(asked).fetchone(), datetime.now(UTC))
 
-    began, after = START + timedelta(seconds=60), START + timedelta(seconds=90)
+    # A microsecond for each request: connecting, then the three statements.
+    began, after = START + timedelta(0, 60, 1), START + timedelta(0, 90, 4)
     assert results(machine(times=times), [call("times")]) == [
         (began, began, began, after, "current_date", after)
     ]
+
+
+def test_the_server_is_never_behind_what_a_node_has_read():
+    def times(dsn):
+        with psycopg.connect(dsn) as db:
+            before = datetime.now(UTC)
+            db.execute("SELECT 1")
+            seen = [before, db.execute("SELECT now()").fetchone()[0]]
+            db.rollback()
+            return [*seen, db.execute("SELECT now()").fetchone()[0], datetime.now(UTC)]
+
+    # Nothing in this schema reads the clock, so the first reading comes within a transaction.
+    M = machine(times=times, schema="CREATE TABLE t (id int, n int)")
+    [(before, first, second, after)] = results(M, [call("times")])
+    assert before <= first < second < after
 
 
 def test_time_that_cannot_be_simulated_shows_as_nondeterminism():

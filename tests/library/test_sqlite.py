@@ -71,7 +71,7 @@ def test_a_commit_can_be_held_and_another_node_waits_behind_it(add):
     M = machine(
         nodes=("n1", "n2"),
         create=lambda _: connect().execute("CREATE TABLE t (n)") and None,
-        add=lambda _: add(M.last.world.disk / "db") or time.time() % 100,
+        add=lambda _: add(M.last.world.disk / "db") or round(time.time() % 100, 4),
         count=lambda _: len(connect().execute(READ).fetchall()),
     )
     steps = [call("create"), hold("n1: COMMIT"), call("add"), call("add_2"), call("count")]
