@@ -11,8 +11,10 @@ from holdback.core.regions import Region, overlapping_pairs
 # point: a task passed one.  held: it was held there.  wait: it blocked, after its last point.
 # resumed: a request that had to wait is over.  timeout: its caller gave up.  landing: it took
 # effect after that.  raise: an exception ended a thread.  exit: a process stopped by itself.
-# action: a step of the example.
-Kind = Literal["point", "held", "wait", "resumed", "timeout", "landing", "raise", "exit", "action"]
+# signal: a task runs a handler.  action: a step of the example.
+Kind = Literal[
+    "point", "held", "wait", "resumed", "timeout", "landing", "raise", "exit", "signal", "action"
+]
 # What a fault did to a request. An action that ends a process has "killed".
 Fate = Literal["", "failed", "delayed", "unanswered", "killed"]
 

@@ -2,9 +2,12 @@
 
 import _imp
 import _random
+import _signal  # type: ignore[import-not-found]
 import _thread
 import asyncio
 import concurrent.futures.thread as _pool
+import contextvars
+import functools
 import heapq
 import importlib._bootstrap
 import math
@@ -14,8 +17,9 @@ import tempfile
 import threading
 import time
 import types
+import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -30,6 +34,8 @@ with checking(PYTHON):
     Lock: Any = _thread.LockType
     RLock: Any = _thread.RLock
     Local: Any = _thread._local
+    MainThread: Any = vars(threading)["_MainThread"]
+    signal_module: Any = _signal
     RandomBase: Any = _random.Random
     WorkItem: Any = _pool._WorkItem
     global_random: Any = random._inst
@@ -43,6 +49,7 @@ with checking(PYTHON):
 # Places to patch, as (owner, name).
 IMPORT: tuple[Any, str] = (importlib._bootstrap, "_find_and_load")
 THREAD_NAME: tuple[Any, str] = (threading, "_newname")
+THREAD_COUNT: tuple[Any, str] = (_thread, "_count")
 TEMPORARY_NAMES: tuple[Any, str] = (tempfile, "_get_candidate_names")
 RLOCK_IS_OWNED, RLOCK_SAVE, RLOCK_RESTORE = "_is_owned", "_release_save", "_acquire_restore"
 
@@ -66,17 +73,40 @@ def thread_target(thread: Any) -> Any:
     return thread.function if isinstance(thread, threading.Timer) else thread._target
 
 
-def set_thread_ident(thread: Any, ident: int) -> None:
+def is_initialized(thread: Any) -> bool:
+    return bool(thread._initialized)
+
+
+def thread_body(thread: Any) -> Callable[[], object]:
+    context = getattr(thread, "_context", None) if _SINCE_3_14 else None
+    if context is None and getattr(sys.flags, "thread_inherit_context", False):
+        context = contextvars.copy_context()
+    return thread.run if context is None else functools.partial(context.run, thread.run)
+
+
+def mark_started(thread: Any, ident: int) -> None:
     thread._ident = thread._native_id = ident
+    thread._started._flag = True
+
+
+def forget_thread(thread: Any) -> None:
+    """Keeps anyone from waiting for the thread after its run, as the interpreter would at exit."""
+    thread._started._flag = False
+    _pool._threads_queues.pop(thread, None)  # type: ignore[attr-defined]
+
+
+def make_main(thread: Any) -> None:
+    thread.__class__ = MainThread
+    thread._children = weakref.WeakKeyDictionary()  # as multiprocessing.dummy gives the real one
+
+
+def pool_of(thread: Any) -> ThreadPoolExecutor | None:
+    is_worker = is_pool_worker(getattr(thread, "_target", None))
+    return thread._args[0]() if is_worker else None
 
 
 def is_pool_worker(target: object) -> bool:
     return target is _pool._worker
-
-
-def forget_pool_thread(thread: threading.Thread) -> None:
-    """Keeps the interpreter from joining the thread when it exits."""
-    _pool._threads_queues.pop(thread, None)  # type: ignore[attr-defined]
 
 
 def pool_like(pool: Any) -> ThreadPoolExecutor:
@@ -118,6 +148,7 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
     _ready: deque[Any]
     _scheduled: list[asyncio.TimerHandle]
     _closed: bool
+    _debug: bool
     _stopping: bool
 
     def __init__(self) -> None:
@@ -128,6 +159,9 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
         raise NotImplementedError
 
     def wake(self) -> None:
+        raise NotImplementedError
+
+    def wake_if_beside(self) -> None:
         raise NotImplementedError
 
     def before_callback(self, callback: Any) -> None:
@@ -155,17 +189,18 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
         self.wake()
 
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
-        if self._closed:
-            raise RuntimeError("Event loop is closed")
-        handle = asyncio.Handle(callback, args, self, context)
-        self._ready.append(handle)
-        # A call's function runs beside the loop, and may well touch its events and queues.
+        if self._closed or self._debug:
+            handle = super().call_soon(callback, *args, context=context)
+        else:
+            handle = asyncio.Handle(callback, args, self, context)
+            self._ready.append(handle)
         if self.sleeping:
-            self.wake()
+            self.wake_if_beside()
         return handle
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
-        self.wake()
+        if self.sleeping:
+            self.wake_if_beside()
         return super().call_at(when, callback, *args, context=context)
 
     def abandon(self) -> None:
@@ -175,11 +210,12 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
 
 
 with checking(PYTHON):
-    for _place in (IMPORT, THREAD_NAME, TEMPORARY_NAMES):
+    for _place in (IMPORT, THREAD_NAME, THREAD_COUNT, TEMPORARY_NAMES):
         require(*_place)
     require(RLock, RLOCK_IS_OWNED, RLOCK_SAVE, RLOCK_RESTORE)
     require(tempfile, "_RandomNameSequence")
-    require_fields(threading.Thread, "_target", "_ident")
+    require_fields(threading.Thread, "_target", "_args", "_ident", "_started", "_initialized")
+    require_fields(threading.Event, "_flag")
     require(_pool, "_worker", "_threads_queues")
     require_fields(ThreadPoolExecutor, "_max_workers", "_thread_name_prefix")
     require_fields(ThreadPoolExecutor, "_create_worker_context" if _SINCE_3_14 else "_initializer")
@@ -188,7 +224,7 @@ with checking(PYTHON):
     require(asyncio.Task, "_log_destroy_pending")
     require(asyncio.Handle, "_run", "_callback", "_cancelled")
     require(asyncio.BaseEventLoop, "_run_once", "_write_to_self")
-    require_fields(asyncio.BaseEventLoop, "_ready", "_scheduled", "_closed", "_stopping")
+    require_fields(asyncio.BaseEventLoop, "_ready", "_scheduled", "_closed", "_stopping", "_debug")
     if _SINCE_3_14:
         require(asyncio.tasks, "_swap_current_task")
 

@@ -32,6 +32,13 @@ def caller(depth: int = 2) -> str | None:
     return source.function if source else str(active.task.name)
 
 
+def is_programs(function: object) -> bool:
+    """Whether a hook is the program's, and not the interpreter's, the test runner's or ours."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return role_of(getattr(function, "__module__", None) or "builtins") is _PROGRAM
+
+
 @functools.lru_cache(maxsize=4096)
 def points_on(kind: Kind, verb: str, site: str, space: object, writes: bool) -> tuple[Point, Point]:
     """Before and after an operation on one object."""

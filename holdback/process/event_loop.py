@@ -5,6 +5,10 @@ when outside events reach the loop: calls, replies, threads' results, and time.
 """
 
 import asyncio
+import contextvars
+import functools
+import inspect
+import signal
 import sys
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -21,7 +25,8 @@ from holdback.private import stdlib
 from holdback.process.callers import task_point
 from holdback.process.clock import monotonic
 from holdback.process.guards import escape
-from holdback.process.threads import name_of
+from holdback.process.signal_delivery import Signals, signals_of
+from holdback.process.threads import is_own_thread, name_of, spawn_thread
 
 T = TypeVar("T")
 
@@ -97,6 +102,8 @@ class Loop(stdlib.SelectorlessLoop):
         self._scheduler, self._process = task.scheduler, task.process
         self._runner = task
         self._count = 0
+        self._is_woken = False
+        self._on_signal: dict[int, Callable[[], object]] = {}
         self.tasks: dict[asyncio.Task[Any], None] = {}
 
     def next_number(self) -> int:
@@ -154,10 +161,27 @@ class Loop(stdlib.SelectorlessLoop):
         return [frame for task in self.tasks for frame in suspended_frames(task.get_coro())]
 
     def wait(self, timeout: float | None) -> None:
-        self._runner.wait("something for its event loop to do", self.sleeping, timeout)
+        clock, self._is_woken = self._scheduler.clock, False
+        began, left = clock.elapsed, timeout
+        # After a signal's handler it sleeps on, as a selector does.
+        while self._runner.wait("something for its event loop to do", self.sleeping, left):
+            if self._is_woken:
+                return
+            left = None if timeout is None else timeout - (clock.elapsed - began) / SECOND
 
     def wake(self) -> None:
+        self._is_woken = True
         wake_all(self.sleeping)
+
+    def wake_if_beside(self) -> None:
+        """A call stands for the main thread, so it may touch the objects of that thread's loop."""
+        task, signals = current_task(), self._process.data.get(Signals)
+        if task is None or not (
+            is_own_thread(task)
+            or is_own_thread(self._runner)
+            or (signals is not None and signals.is_handling(task))
+        ):
+            self.wake()
 
     def before_callback(self, callback: Any) -> None:
         task = self._runner
@@ -186,11 +210,51 @@ class Loop(stdlib.SelectorlessLoop):
         elif "handle" in context and error is not None and not is_injected(error):
             self._scheduler.fail(error)
 
-    def add_signal_handler(self, *_: Any, **__: Any) -> None:  # type: ignore[override]
-        """A simulated process gets no signals."""
+    def add_signal_handler(self, sig: int, callback: Any, *args: Any) -> None:  # type: ignore[override]
+        if asyncio.iscoroutine(callback) or inspect.iscoroutinefunction(callback):
+            raise TypeError("coroutines cannot be used with add_signal_handler()")
+        _check_signal(sig)
+        if self.is_closed():
+            raise RuntimeError("Event loop is closed")
+        try:
+            signal.signal(sig, _leave_to_the_loop)
+        except ValueError as error:
+            raise RuntimeError(str(error)) from error
+        except OSError as error:
+            raise RuntimeError(f"sig {sig:d} cannot be caught") from error
+        self._on_signal[sig] = functools.partial(
+            self.call_soon_threadsafe, callback, *args, context=contextvars.copy_context()
+        )
+        signals_of(self._scheduler, self._process).listeners[self] = self._hear
 
-    def remove_signal_handler(self, *_: Any, **__: Any) -> bool:
+    def _hear(self, number: int) -> None:
+        self._on_signal.get(number, self.wake)()
+
+    def remove_signal_handler(self, sig: int) -> bool:
+        _check_signal(sig)
+        if self._on_signal.pop(sig, None) is None:
+            return False
+        signal.signal(sig, signal.default_int_handler if sig == signal.SIGINT else signal.SIG_DFL)
+        if not self._on_signal:
+            del signals_of(self._scheduler, self._process).listeners[self]
         return True
+
+    def close(self) -> None:
+        super().close()
+        if current_task() is not None:
+            for number in list(self._on_signal):
+                self.remove_signal_handler(number)
+
+
+def _check_signal(number: int) -> None:
+    if not isinstance(number, int):
+        raise TypeError(f"sig must be an int, not {number!r}")
+    if number not in signal.valid_signals():
+        raise ValueError(f"invalid signal number {number}")
+
+
+def _leave_to_the_loop(*_: object) -> None:
+    """The loop hears of the signal when it arrives, whichever task then runs this."""
 
 
 def _refuse(name: str) -> None:
@@ -254,25 +318,11 @@ def beside_loop(work: Callable[[Task], T]) -> asyncio.Future[T]:
         if not loop.is_closed():
             loop.call_soon_threadsafe(settle, *outcome)
 
-    helper = task.scheduler.spawn(task.process, task.name, body)
+    helper = spawn_thread(task, task.name, body)
     helper.lane = task.lane
-    if task.scheduler.detailed:
-        helper.origin = program_source(sys._getframe()) or task.origin
     return future
-
-
-def _get_loop(task: Task, *_: Any) -> asyncio.AbstractEventLoop:
-    loop: Loop | None = task.data.get(Loop)
-    if loop is None:
-        loop = task.data[Loop] = Loop(task)
-    return loop
 
 
 @register("asyncio")
 def _patches() -> list[Patch]:
-    policy = stdlib.LoopPolicy
-    return [
-        simulate(policy, "new_event_loop", lambda task, *_: Loop(task)),
-        simulate(policy, "get_event_loop", _get_loop),
-        simulate(policy, "set_event_loop", lambda t, _, __, loop: t.data.update({Loop: loop})),
-    ]
+    return [simulate(stdlib.LoopPolicy, "new_event_loop", lambda task, *_: Loop(task))]

@@ -1,11 +1,9 @@
 """Refuses what the scheduler cannot control, so that nothing real is touched."""
 
 import _socket
-import atexit
 import fcntl
 import functools
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -16,7 +14,6 @@ from holdback.core.frames import program_source
 from holdback.core.patching import Patch, register, simulate
 from holdback.core.scheduler import Task, current_scheduler
 from holdback.errors import Escape, UsageError
-from holdback.process.callers import caller
 from holdback.process.imports import is_importing
 from holdback.process.threads import is_stray
 
@@ -58,30 +55,6 @@ def _socket_use(verb: str, task: Task, real: Any, sock: Any, *args: Any) -> Any:
     escape(task, f"uses a socket ({verb}{address})")
 
 
-def _exit(task: Task, _: Any, status: int) -> NoReturn:
-    process = task.process
-    if process.on_exit is None or not process.alive:
-        escape(task, "calls os._exit outside a node")
-    process.on_exit(f"os._exit({status})")
-    task.suspend()
-    task.die()
-
-
-def _kill(task: Task, real: Any, pid: int, number: int) -> None:
-    if number == 0:
-        if not any(p.pid == pid and p.alive for p in task.scheduler.processes):
-            raise ProcessLookupError(pid)
-    elif pid == task.process.pid and number == signal.SIGKILL:
-        _exit(task, real, 137)
-    else:
-        escape(task, f"sends signal {number} to process {pid}")
-
-
-def _at_exit(task: Task, real: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    # A simulated process is only ever killed, and at the real exit there is no simulation.
-    return function if caller() and not is_importing(task) else real(function, *args, **kwargs)
-
-
 @register("ssl")
 def _tls_patches() -> list[Patch]:
     """A socket that was connected before the run would write from C, past the guards below."""
@@ -101,8 +74,4 @@ def _patches() -> list[Patch]:
         *(refuse(os, name, f"starts a process (os.{name})") for name in spawns),
         refuse(subprocess.Popen, "__init__", "starts a subprocess"),
         refuse(fcntl, "lockf", "takes a POSIX file lock", "Use fcntl.flock, which is simulated."),
-        simulate(os, "_exit", _exit),
-        simulate(os, "kill", _kill),
-        simulate(signal, "signal", lambda *_: signal.SIG_DFL),
-        simulate(atexit, "register", _at_exit),
     ]

@@ -1,14 +1,16 @@
-"""``concurrent.futures``: its own code, with named tasks and repeatable orders."""
+"""Pools of threads: their own code, with named tasks and repeatable orders."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from holdback.core.injected import is_injected
-from holdback.core.patching import Patch, intercept, register, simulate
+from holdback.core.patching import Patch, intercept, register, simulate, simulate_function
 from holdback.core.scheduler import Scheduler, Task, current_scheduler, current_task
 from holdback.core.store import Store
 from holdback.private import stdlib
 from holdback.process.callers import caller, points_on, task_point
+from holdback.process.guards import escape
+from holdback.process.imports import is_importing
 from holdback.process.threads import (
     ORDER,
     hash_by_order,
@@ -20,6 +22,7 @@ from holdback.process.threads import (
 
 # Python's default depends on the host's cores; an example must not.
 _DEFAULT_SIZE = 8
+_IMPORTED = "_holdback_imported"
 
 
 class _Futures(Store):
@@ -110,4 +113,38 @@ def _patches() -> list[Patch]:
         simulate(ThreadPoolExecutor, "submit", _submit),
         simulate(ThreadPoolExecutor, "shutdown", _shutdown),
         simulate(stdlib.WorkItem, "run", _run_work),
+    ]
+
+
+@register("multiprocessing.pool")
+def _multiprocessing_patches() -> list[Patch]:
+    from holdback.private import multiprocessing as private  # only for programs that use it
+
+    def start(
+        task: Task,
+        _: Any,
+        pool: Any,
+        processes: int | None = None,
+        initializer: Any = None,
+        initargs: Any = (),
+    ) -> None:
+        size = _DEFAULT_SIZE if processes is None else processes
+        private.start_without_pipes(pool, size, initializer, initargs)
+        if is_importing(task):
+            vars(pool)[_IMPORTED] = True
+
+    def use(task: Task, real: Any, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(pool, private.ThreadPool):
+            escape(task, "uses a pool of processes", "Make each process a node.")
+        if private.has_pipes(pool) or _IMPORTED in vars(pool):  # its threads are not this run's
+            if pool not in task.process.data:
+                task.process.data[pool] = private.pool_like(pool)
+            pool = task.process.data[pool]
+        return real(pool, *args, **kwargs)
+
+    methods = "apply_async map map_async starmap starmap_async imap imap_unordered"
+    return [
+        simulate(private.ThreadPool, "__init__", start),
+        simulate_function(private.WAIT_FOR_UPDATES, lambda _, __, *a: private.wait_for_updates(*a)),
+        *(simulate(private.Pool, name, use) for name in f"{methods} close terminate join".split()),
     ]

@@ -5,6 +5,8 @@ import functools
 import re
 import sys
 import threading
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 from holdback.core import view
@@ -14,11 +16,16 @@ from holdback.core.frames import program_source
 from holdback.core.patching import Patch, intercept, register, simulate
 from holdback.core.scheduler import Scheduler, Task, current_scheduler, current_task
 from holdback.core.store import Store
+from holdback.core.view import wake_all
 from holdback.private import stdlib
-from holdback.process.callers import caller, task_point
+from holdback.process import thread_locals
+from holdback.process.callers import caller, is_programs, task_point
 
 _TASK, ORDER, _STRAY = "_holdback_task", "_holdback_order", "_holdback_stray"
-_THREAD, _OWN_THREAD = "thread", "own thread"
+_THREAD, _MAIN, _EXITING = "thread", "main thread", "exiting"
+_NO_KEYWORDS: dict[str, Any] = {}
+# Called with the parent and the child, for what a new thread inherits.
+on_start: list[Callable[[Task, Task], None]] = []
 
 
 def name_of(function: Any) -> str:
@@ -33,17 +40,28 @@ def name_of(function: Any) -> str:
 class _Threads(Store):
     def __init__(self, scheduler: Scheduler) -> None:
         self.count = 0
-        self.threads: list[threading.Thread] = []
+        self.threads: list[weakref.ref[threading.Thread]] = []
 
     def close(self) -> None:
-        for thread in self.threads:
-            stdlib.forget_pool_thread(thread)
-            vars(thread).pop(_TASK, None)
+        for reference in self.threads:
+            if (thread := reference()) is not None:
+                stdlib.forget_thread(thread)
+                vars(thread).pop(_TASK, None)
 
 
 def is_own_thread(task: view.Task) -> bool:
     """False for boots and calls, which stand for the process's main thread."""
-    return _OWN_THREAD in task.data
+    return _MAIN in task.data
+
+
+def spawn_thread(task: Task, name: str, body: Callable[[], object]) -> Task:
+    child = task.scheduler.spawn(task.process, name, body)
+    child.data[_MAIN] = _main_thread(task)
+    for inherit in on_start:
+        inherit(task, child)
+    if task.scheduler.detailed:
+        child.origin = program_source(sys._getframe()) or task.origin
+    return child
 
 
 def _ident(task: Task, _: Any = None) -> int:
@@ -74,15 +92,24 @@ def _spawn(task: Task, name: str, run: Any) -> Task:
         child.reach(task_point("start", name))
         try:
             run()
-        except SystemExit:
-            pass
+        except BaseException as error:
+            child.stop_if_dead()
+            if _THREAD in child.data and is_programs(threading.excepthook):
+                details = (type(error), error, error.__traceback__, child.data[_THREAD])
+                threading.excepthook(threading.ExceptHookArgs(details))
+            if not isinstance(error, SystemExit):
+                raise
+        thread_locals.end(child)
 
     task.stop_if_dead()
-    child = task.scheduler.spawn(task.process, name, body)
-    child.data[_OWN_THREAD] = True
-    if task.scheduler.detailed:
-        child.origin = program_source(sys._getframe()) or task.origin
+    child = spawn_thread(task, name, body)
     return child
+
+
+def _bind(thread: threading.Thread, task: Task) -> None:
+    setattr(thread, _TASK, task)
+    stdlib.mark_started(thread, _ident(task))
+    task.scheduler.state(_Threads).threads.append(weakref.ref(thread))
 
 
 def _start(real: Any, thread: threading.Thread) -> None:
@@ -92,6 +119,8 @@ def _start(real: Any, thread: threading.Thread) -> None:
             setattr(thread, _STRAY, True)
         real(thread)
         return
+    if not stdlib.is_initialized(thread):
+        raise RuntimeError("thread.__init__() not called")
     if thread.ident is not None:
         raise RuntimeError("threads can only be started once")
     target = stdlib.thread_target(thread)
@@ -101,11 +130,9 @@ def _start(real: Any, thread: threading.Thread) -> None:
         name = name_of(target or thread)
     else:
         name = re.sub(r"[\W\d_]+", "_", hide_addresses(thread.name)).strip("_") or "thread"
-    child = _spawn(task, name, thread.run)
+    child = _spawn(task, name, stdlib.thread_body(thread))
     child.data[_THREAD] = thread
-    setattr(thread, _TASK, child)
-    stdlib.set_thread_ident(thread, _ident(child))
-    task.scheduler.state(_Threads).threads.append(thread)
+    _bind(thread, child)
     if caller():
         task.reach(task_point("Thread.start", name, is_over=True))
 
@@ -115,12 +142,48 @@ def is_stray() -> bool:
     return getattr(threading.current_thread(), _STRAY, False)
 
 
-def _start_raw(task: Task, _: Any, function: Any, args: Any, kwargs: Any = None) -> int:
-    return _ident(_spawn(task, name_of(function), lambda: function(*args, **(kwargs or {}))))
+def _start_raw(task: Task, real: Any, function: Any, args: Any, kwargs: Any = _NO_KEYWORDS) -> int:
+    if not (callable(function) and isinstance(args, tuple) and isinstance(kwargs, dict)):
+        real(function, args, kwargs)  # raises
+    return _ident(_spawn(task, name_of(function), lambda: function(*args, **kwargs)))
 
 
-def _is_running(child: Task) -> bool:
-    return not child.finished and child.process.alive
+def _is_running(thread: threading.Thread) -> bool:
+    child: Task = vars(thread)[_TASK]
+    process = child.process
+    if isinstance(thread, stdlib.MainThread):  # it outlasts each boot and call
+        return process.alive and _EXITING not in process.data
+    return process.alive and not child.finished
+
+
+def check_timeout(timeout: float | None) -> None:
+    if timeout is not None and not 0 <= timeout <= threading.TIMEOUT_MAX:
+        threading.Lock().acquire(timeout=max(timeout, 0))  # raises what the interpreter does
+
+
+def _wait_for(task: Task, thread: threading.Thread, timeout: float | None) -> None:
+    child: Task = vars(thread)[_TASK]
+    is_main = isinstance(thread, stdlib.MainThread)
+    queue = task.process.data.setdefault(_MAIN, []) if is_main else child.joiners
+    clock, edge = task.scheduler.clock, [(child, "has not finished")]
+    deadline = None if timeout is None else clock.now + timeout
+    while _is_running(thread):
+        if not task.wait(f"the thread {child.name}", queue, timeout, lambda: edge):
+            return
+        timeout = None if deadline is None else deadline - clock.now
+
+
+def wait_for_threads(task: Task) -> None:
+    """What the interpreter does once its main thread is through."""
+    process = task.process
+    process.data[_EXITING] = True
+    wake_all(process.data.get(_MAIN, []))
+    while threads := [t for t in _enumerate(task)[1:] if not t.daemon]:
+        for thread in threads:
+            if (pool := stdlib.pool_of(thread)) is not None:
+                pool.shutdown(wait=False)
+        for thread in threads:
+            _wait_for(task, thread, None)
 
 
 def _join(real: Any, thread: threading.Thread, timeout: float | None = None) -> None:
@@ -133,9 +196,9 @@ def _join(real: Any, thread: threading.Thread, timeout: float | None = None) -> 
     elif task is not None:
         if caller():
             task.reach(task_point("Thread.join", child.name))
-        if _is_running(child):
-            edge = [(child, "has not finished")]
-            task.wait(f"the thread {child.name}", child.joiners, timeout, lambda: edge)
+        if _is_running(thread):
+            check_timeout(timeout)
+            _wait_for(task, thread, timeout)
 
 
 def _is_alive(real: Any, thread: threading.Thread) -> bool:
@@ -144,21 +207,46 @@ def _is_alive(real: Any, thread: threading.Thread) -> bool:
         return bool(real(thread))
     if (task := current_task()) is not None and caller():
         task.reach(task_point("Thread.is_alive", child.name))
-    return _is_running(child)
+    return _is_running(thread)
 
 
-def _current_thread(task: Task, _: Any = None) -> threading.Thread:
-    thread: threading.Thread | None = task.data.get(_THREAD)
-    if thread is None:
-        with acting_as(None):
-            thread = task.data[_THREAD] = threading.Thread(name=task.name, daemon=False)
-        setattr(thread, _TASK, task)
-        stdlib.set_thread_ident(thread, _ident(task))
+def _repr(real: Any, thread: threading.Thread) -> str:
+    text: str = real(thread)
+    has_stopped = _TASK in vars(thread) and not _is_running(thread)
+    return ", stopped".join(text.rsplit(", started", 1)) if has_stopped else text
+
+
+def _stand_in(task: Task, is_main: bool) -> threading.Thread:
+    """For a task that no Thread started."""
+    with acting_as(None):
+        thread = threading.Thread(name="MainThread" if is_main else task.name, daemon=not is_main)
+    if is_main:
+        stdlib.make_main(thread)
+    _bind(thread, task)
     return thread
 
 
+def _current_thread(task: Task, _: Any = None) -> threading.Thread:
+    if _THREAD not in task.data:
+        task.data[_THREAD] = _stand_in(task, not is_own_thread(task))
+    thread: threading.Thread = task.data[_THREAD]
+    return thread
+
+
+def _main_thread(task: Task, _: Any = None) -> threading.Thread:
+    """For a thread, that is the boot or the call from which it descends."""
+    return task.data[_MAIN] if is_own_thread(task) else _current_thread(task)
+
+
 def _enumerate(task: Task, _: Any = None) -> list[threading.Thread]:
-    return [_current_thread(each) for each in task.process.tasks]
+    started = (each for each in task.process.tasks if is_own_thread(each))
+    return [_main_thread(task), *(each.data[_THREAD] for each in started if _THREAD in each.data)]
+
+
+def task_of(task: Task, ident: int) -> Task | None:
+    """The thread of the task's process that has this identity."""
+    main: Task = vars(_main_thread(task))[_TASK]
+    return next((each for each in (main, *task.process.tasks) if _ident(each) == ident), None)
 
 
 @register("threading")
@@ -170,11 +258,15 @@ def _patches() -> list[Patch]:
         intercept(thread, "start", _start),
         intercept(thread, "join", _join),
         intercept(thread, "is_alive", _is_alive),
+        intercept(thread, "__repr__", _repr),
         simulate(*stdlib.THREAD_NAME, new_name),
+        simulate(*stdlib.THREAD_COUNT, lambda task, _: sum(map(is_own_thread, task.process.tasks))),
         simulate(_thread, "start_new_thread", _start_raw),
+        simulate(_thread, "start_new", _start_raw),
         simulate(_thread, "get_ident", _ident),
         simulate(_thread, "get_native_id", _ident),
         simulate(threading, "current_thread", _current_thread),
+        simulate(threading, "main_thread", _main_thread),
         simulate(threading, "enumerate", _enumerate),
-        simulate(threading, "active_count", lambda task, _: len(task.process.tasks)),
+        simulate(threading, "active_count", lambda task, _: len(_enumerate(task))),
     ]
