@@ -4,6 +4,7 @@ They differ between two runs of the same steps. ``id`` itself stays real, since 
 and tables keyed by it outlive a run.
 """
 
+import functools
 import re
 
 # On a 64-bit system an address has 12 to 15 decimal digits, or 9 to 12 in hex.
@@ -37,6 +38,7 @@ def _hide(match: re.Match[str]) -> str:
     return text
 
 
+@functools.lru_cache(maxsize=4096)
 def hide_addresses(text: str) -> str:
     """With ``*`` for each number that points into this interpreter's memory."""
     return _DIGITS.sub(_hide, text)

@@ -54,7 +54,7 @@ class Clock:
 
     def wall(self, node: str = "") -> int:
         """What the node believes the time to be, in microseconds since 1970."""
-        return self.wall_ns(node) // 1000
+        return EPOCH * SECOND + self.elapsed + self.skews.get(node, 0) + self.drift // 1000
 
     def wall_ns(self, node: str = "") -> int:
         return (EPOCH * SECOND + self.elapsed + self.skews.get(node, 0)) * 1000 + self.drift
@@ -74,9 +74,9 @@ class Clock:
     def _delay(self, seconds: float) -> int:
         """Keeps the drift out of ``deadline - now``, where it would reorder timers that tie."""
         delay = microseconds(seconds)
-        if not (self.drift and 1e-3 < seconds < 1e9 and _may_be_time_left(seconds)):
+        if not (delay % 1000 and self.drift and seconds > 1e-3 and _may_be_time_left(seconds)):
             return delay
-        if delay % 1000 and seconds * NANOSECONDS - (delay - 1) * 1000 < FLOAT_STEP:
+        if seconds * NANOSECONDS - (delay - 1) * 1000 < FLOAT_STEP:
             # Only the error of a float, which the drift makes up for.
             delay -= 1
             self.drift += FLOAT_STEP
