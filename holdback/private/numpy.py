@@ -4,17 +4,17 @@ Its methods are compiled, and programs bind them early. But each one takes its b
 lock, seeds that or asks for its state, and those three can be overridden.
 """
 
+import sys
 from typing import Any
 
 from holdback.private.checks import checking, expect, require
 
+# An import statement would wait for numpy itself, which a task may still be importing.
+random: Any = sys.modules["numpy.random"]
 with checking("numpy"):
-    import numpy.random
+    require(random, "get_bit_generator", "set_bit_generator")
+    require(random.MT19937, "_legacy_seeding")
 
-    require(numpy.random, "get_bit_generator", "set_bit_generator")
-    require(numpy.random.MT19937, "_legacy_seeding")
-
-random: Any = numpy.random
 _Twister: Any = random.MT19937
 
 
