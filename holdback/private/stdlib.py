@@ -1,6 +1,7 @@
 """Private corners of threading, concurrent.futures, asyncio, random, tempfile and importlib."""
 
 import _imp
+import _posixsubprocess
 import _random
 import _signal  # type: ignore[import-not-found]
 import _thread
@@ -49,6 +50,7 @@ with checking(PYTHON):
 # Places to patch, as (owner, name).
 IMPORT: tuple[Any, str] = (importlib._bootstrap, "_find_and_load")
 THREAD_NAME: tuple[Any, str] = (threading, "_newname")
+FORK_EXEC: tuple[Any, str] = (_posixsubprocess, "fork_exec")
 THREAD_COUNT: tuple[Any, str] = (_thread, "_count")
 TEMPORARY_NAMES: tuple[Any, str] = (tempfile, "_get_candidate_names")
 RLOCK_IS_OWNED, RLOCK_SAVE, RLOCK_RESTORE = "_is_owned", "_release_save", "_acquire_restore"
@@ -142,6 +144,13 @@ def set_running_loop(loop: Any) -> None:
         _asyncio_tasks._swap_current_task(loop, vars(loop).pop(_SUSPENDED_TASK, None))
 
 
+def _made_by_caller(handle: Any) -> Any:
+    """Keeps our frame out of the place that a loop in debug mode reports."""
+    if handle._source_traceback:
+        del handle._source_traceback[-1]
+    return handle
+
+
 class SelectorlessLoop(asyncio.BaseEventLoop):
     """asyncio's own loop, with hooks where it would wait for I/O and where it runs a callback."""
 
@@ -190,7 +199,7 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
 
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
         if self._closed or self._debug:
-            handle = super().call_soon(callback, *args, context=context)
+            handle = _made_by_caller(super().call_soon(callback, *args, context=context))
         else:
             handle = asyncio.Handle(callback, args, self, context)
             self._ready.append(handle)
@@ -201,7 +210,7 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
         if self.sleeping:
             self.wake_if_beside()
-        return super().call_at(when, callback, *args, context=context)
+        return _made_by_caller(super().call_at(when, callback, *args, context=context))
 
     def abandon(self) -> None:
         self._closed = True
@@ -210,7 +219,7 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
 
 
 with checking(PYTHON):
-    for _place in (IMPORT, THREAD_NAME, THREAD_COUNT, TEMPORARY_NAMES):
+    for _place in (IMPORT, FORK_EXEC, THREAD_NAME, THREAD_COUNT, TEMPORARY_NAMES):
         require(*_place)
     require(RLock, RLOCK_IS_OWNED, RLOCK_SAVE, RLOCK_RESTORE)
     require(tempfile, "_RandomNameSequence")
@@ -222,7 +231,7 @@ with checking(PYTHON):
     require_fields(WorkItem, "task" if _SINCE_3_14 else "fn")
     require(asyncio.Future, "_exception", "_log_traceback")
     require(asyncio.Task, "_log_destroy_pending")
-    require(asyncio.Handle, "_run", "_callback", "_cancelled")
+    require(asyncio.Handle, "_run", "_callback", "_cancelled", "_source_traceback")
     require(asyncio.BaseEventLoop, "_run_once", "_write_to_self")
     require_fields(asyncio.BaseEventLoop, "_ready", "_scheduled", "_closed", "_stopping", "_debug")
     if _SINCE_3_14:

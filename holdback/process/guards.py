@@ -14,6 +14,7 @@ from holdback.core.frames import program_source
 from holdback.core.patching import Patch, register, simulate
 from holdback.core.scheduler import Task, current_scheduler
 from holdback.errors import Escape, UsageError
+from holdback.private import stdlib
 from holdback.process.imports import is_importing
 from holdback.process.threads import is_stray
 
@@ -72,6 +73,7 @@ def _patches() -> list[Patch]:
         *(refuse(_socket, name, f"looks up a host for a socket ({name})") for name in lookups),
         refuse(socket, "socketpair", "opens a pair of sockets"),
         *(refuse(os, name, f"starts a process (os.{name})") for name in spawns),
+        refuse(*stdlib.FORK_EXEC, "starts a process", "Make each process a node."),
         refuse(subprocess.Popen, "__init__", "starts a subprocess"),
         refuse(fcntl, "lockf", "takes a POSIX file lock", "Use fcntl.flock, which is simulated."),
     ]

@@ -3,8 +3,10 @@
 import asyncio
 import math
 import multiprocessing.dummy
+import multiprocessing.util
 import os
 import queue
+import sys
 import threading
 import time
 import weakref
@@ -13,7 +15,7 @@ from multiprocessing.pool import ThreadPool
 
 import pytest
 
-from holdback import Deadlock, advance, call, hold, outage, release, search
+from holdback import Deadlock, Escape, advance, call, hold, outage, release, search
 from tests.helpers import machine, put, results, simulate
 from tests.library.signal_programs import attempt, in_a_thread
 
@@ -156,6 +158,12 @@ def pools_of_multiprocessing():
 )
 def test_like_real_threads(program):
     assert simulate(lambda _: program()) == program()
+
+
+def test_the_helper_processes_of_multiprocessing_are_refused():
+    command = [os.fsencode(sys.executable), b"-c", b""]
+    with pytest.raises(Escape, match="starts a process"):
+        simulate(lambda _: multiprocessing.util.spawnv_passfds(command[0], command, []))
 
 
 def test_a_call_is_the_main_thread():
