@@ -54,6 +54,7 @@ FORK_EXEC: tuple[Any, str] = (_posixsubprocess, "fork_exec")
 THREAD_COUNT: tuple[Any, str] = (_thread, "_count")
 TEMPORARY_NAMES: tuple[Any, str] = (tempfile, "_get_candidate_names")
 RLOCK_IS_OWNED, RLOCK_SAVE, RLOCK_RESTORE = "_is_owned", "_release_save", "_acquire_restore"
+RLOCK_DEPTH = "_recursion_count"  # since 3.11.6
 
 
 def is_loading(module: Any) -> bool:

@@ -81,6 +81,7 @@ def _acquire(
         )
     clock = task.scheduler.clock
     deadline = None if timeout is None else clock.now + timeout
+    is_a_try = timeout == 0
 
     def blockers() -> Iterator[tuple[Task, str]]:
         hold = locks.holds.get(id(lock))
@@ -100,6 +101,8 @@ def _acquire(
             hold.depth += 1
             return True
         if timeout is not None and timeout <= 0:
+            # Or a loop that tries until its deadline is past, as as_completed does, never ends.
+            clock.drift += is_a_try and not task.untraced.depth
             return False
         what = f"the {name} in {site}" if site else task.data.get(_OPERATION, f"a {name}")
         woken = task.wait(what, locks.waiters.setdefault(id(lock), []), timeout, blockers)
@@ -197,6 +200,8 @@ def _is_owned(task: Task, _: Any, lock: Any) -> bool:
 
 
 def _release_fully(task: Task, _: Any, lock: Any) -> _Hold:
+    if not _is_owned(task, None, lock):
+        raise RuntimeError("cannot release un-acquired lock")
     locks = task.scheduler.state(_Locks)
     hold = locks.holds[id(lock)]
     locks.give(lock, RLock)
@@ -206,6 +211,12 @@ def _release_fully(task: Task, _: Any, lock: Any) -> _Hold:
 def _restore(task: Task, _: Any, lock: Any, saved: _Hold) -> None:
     _acquire(task, lock, RLock, None, None, saved.scoped)
     task.scheduler.state(_Locks).holds[id(lock)] = saved
+
+
+def _depth(task: Task, _: Any, lock: Any) -> int:
+    if not _is_owned(task, None, lock):
+        return 0
+    return task.scheduler.state(_Locks).holds[id(lock)].depth
 
 
 def _operation(owner: str, name: str, writes: bool, real: Any) -> Any:
@@ -283,6 +294,7 @@ def _patches() -> list[Patch]:
         simulate(RLock, stdlib.RLOCK_IS_OWNED, _is_owned),
         simulate(RLock, stdlib.RLOCK_SAVE, _release_fully),
         simulate(RLock, stdlib.RLOCK_RESTORE, _restore),
+        *(simulate(RLock, name, _depth) for name in [stdlib.RLOCK_DEPTH] if hasattr(RLock, name)),
         intercept(queue.SimpleQueue, "get", _simple_get),
         intercept(queue.SimpleQueue, "put", _simple_put),
         intercept(queue.SimpleQueue, "put_nowait", _simple_put),
