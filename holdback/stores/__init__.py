@@ -2,7 +2,7 @@
 
 from holdback.adapter import Patch, register
 from holdback.stores import refused  # noqa: F401
-from holdback.stores.sqlite import client  # noqa: F401
+from holdback.stores.sqlite import client, misuse  # noqa: F401
 
 
 # These cost an import of their library, so they wait until the program has made it.

@@ -6,11 +6,12 @@ import multiprocessing.dummy
 import multiprocessing.util
 import os
 import queue
+import sqlite3
 import sys
 import threading
 import time
 import weakref
-from concurrent.futures import Future
+from concurrent.futures import Future, as_completed
 from multiprocessing.pool import ThreadPool
 
 import pytest
@@ -35,6 +36,18 @@ def impossible_timeouts():
     seen = [attempt(wait, timeout) for wait in waits for timeout in (math.inf, 1e100, -2, "1")]
     done.set()
     return seen
+
+
+def deadlines_pass():
+    return [attempt(list, as_completed([Future()], timeout)) for timeout in (0, BRIEF, 2**-8)]
+
+
+def sqlite_in_the_wrong_thread():
+    db = sqlite3.connect(":memory:")
+    cursor = db.execute("SELECT 1")
+    uses = (db.cursor, db.commit, db.close, cursor.fetchone, cursor.fetchall, cursor.close)
+    seen = [in_a_thread(use) for use in uses], cursor.fetchall(), cursor.close()
+    return seen, attempt(cursor.executescript, "SELECT 1"), db.close()
 
 
 def the_main_thread():
@@ -151,6 +164,7 @@ def pools_of_multiprocessing():
 @pytest.mark.parametrize(
     "program",
     [
+        *(deadlines_pass, sqlite_in_the_wrong_thread),
         *(impossible_timeouts, states_of_a_thread, loops_of_threads),
         *(a_loop_in_debug_mode_checks_its_thread, locals_end_with_their_thread),
         *(locals_with_classes_of_their_own, pools_of_multiprocessing),
