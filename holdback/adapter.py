@@ -17,7 +17,15 @@ from holdback.errors import Escape, Stuck, UsageError
 from holdback.process.clock import wall_time
 from holdback.process.entropy import random_bytes, unnoticed
 from holdback.process.event_loop import beside_loop
-from holdback.process.files import note_written, scratch_parent, world_path
+from holdback.process.files import (
+    is_copied,
+    is_real,
+    may_change,
+    native_path,
+    note_written,
+    scratch_parent,
+    world_path,
+)
 from holdback.process.guards import escape, refuse, refuse_outside_tasks
 from holdback.process.imports import rebind_methods_of
 from holdback.process.threads import is_own_thread
@@ -47,8 +55,12 @@ __all__ = [
     "escape",
     "injected",
     "intercept",
+    "is_copied",
     "is_own_thread",
+    "is_real",
     "is_trusted",
+    "may_change",
+    "native_path",
     "note_written",
     "random_bytes",
     "rebind_methods_of",

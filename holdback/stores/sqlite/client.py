@@ -2,25 +2,21 @@
 
 import contextlib
 import functools
-import os
 import re
 import sqlite3
 from collections.abc import Callable, Iterator
 from sqlite3 import Connection, Cursor
 from typing import Any
-from urllib.parse import parse_qs, unquote, urlsplit
 
 from holdback.adapter import (
     SECOND,
     Patch,
     Point,
     Task,
-    acting_as,
     current_scheduler,
     current_task,
     injected,
     intercept,
-    is_own_thread,
     note_written,
     rebind_methods_of,
     refuse_outside_tasks,
@@ -29,78 +25,17 @@ from holdback.adapter import (
     simulate,
     wake_all,
 )
-from holdback.stores.sqlite import existing
-from holdback.stores.sqlite.connections import Databases, Tracked, WeakConnection, query
+from holdback.stores.sqlite import existing, inherited, locations, opening
+from holdback.stores.sqlite.connections import Databases, Tracked, query
 from holdback.stores.sqlite.functions import Unsimulated
 
-_commit, _rollback = Connection.commit, Connection.rollback
+_commit, _rollback, _execute = Connection.commit, Connection.rollback, Cursor.execute
 _READS = ("SELECT", "PRAGMA", "EXPLAIN", "VALUES", "WITH")
 _ROUTINE = re.compile(r"PRAGMA |CREATE (TABLE|INDEX)|\(empty\)")
+_NAMING_FILES = ("ATTACH", "VACUUM")
 _ENDINGS = ("COMMIT", "END", "RELEASE")
 # SQLite's own longest pause between two tries for a lock.
 _RETRY_EVERY = 0.1
-
-
-def _connect(real: Any, *args: Any, **kwargs: Any) -> Any:
-    if current_scheduler() is not None and len(args) < 6:
-        kwargs.setdefault("factory", WeakConnection)
-    return real(*args, **kwargs)
-
-
-_PARAMETERS = ("database", "timeout", "detect_types", "isolation_level", "check_same_thread")
-_MORE_PARAMETERS = ("factory", "cached_statements", "uri")
-
-
-def _init(real: Any, connection: Connection, *args: Any, **kwargs: Any) -> None:
-    scheduler, task = current_scheduler(), current_task()
-    if scheduler is None or isinstance(connection, Unsimulated):
-        real(connection, *args, **kwargs)
-        return
-    options = dict(zip(_PARAMETERS + _MORE_PARAMETERS, args, strict=False)) | kwargs
-    database = options.pop("database")
-    path = os.fsdecode(database)
-    asked: dict[str, list[str]] = {}
-    if path.startswith("file:"):
-        uri = urlsplit(path)
-        path, asked = unquote(uri.path), parse_qs(uri.query)
-    name, path = path, "" if path == ":memory:" or asked.get("mode") == ["memory"] else path
-    only_reads = asked.get("mode") == ["ro"] or asked.get("immutable") == ["1"]
-    state = scheduler.state(Databases)
-    if task is not None:
-        task.stop_if_dead()
-    with acting_as(None):
-        path = path and os.path.realpath(path)
-        is_existing = state.is_existing(path)
-    if is_existing and task is None:
-        real(connection, *args, **kwargs)
-        return
-    if is_existing and task is not None and not only_reads:
-        existing.refuse(task, "opens", path)
-    real(connection, database, **options | {"timeout": 0, "check_same_thread": False})
-    tracked = state.add(connection, path, options.get("timeout", 5.0))
-    if path and not is_existing:
-        state.paths[path] = tracked.name
-    elif not path and asked.get("cache") == ["shared"] and name not in state.shared:
-        # A connection from before the run may be keeping it alive.
-        state.shared.add(name)
-        keeper = Unsimulated(database, uri=True)
-        state.add(keeper, "", 0).keep_original(keeper)
-        state.keepers.append(keeper)
-    if task is not None:
-        tracked.made_by_task = True
-        if options.get("check_same_thread", True):
-            tracked.thread = (_thread_of(task),)
-
-        def on_death() -> None:
-            tracked.release()
-            wake_all(state.waiters)
-
-        task.process.on_death.append(on_death)
-
-
-def _thread_of(task: Task) -> Task | None:
-    # Boots and calls stand for the process's main thread, however many of them overlap.
-    return task if is_own_thread(task) else None
 
 
 @functools.lru_cache(maxsize=2048)
@@ -160,7 +95,7 @@ def _statement(
     scheduler = task.scheduler
     state = scheduler.state(Databases)
     tracked = state.of(task, connection)
-    if tracked.thread is not None and tracked.thread[0] is not _thread_of(task):
+    if tracked.thread is not None and tracked.thread[0] is not opening.thread_of(task):
         raise sqlite3.ProgrammingError(
             "SQLite objects created in a thread can only be used in that same thread."
         )
@@ -250,13 +185,26 @@ def _outside_tasks(connection: Connection, sql: Any) -> None:
             refuse_outside_tasks("SQLite", "sqlite3.connect(path).execute('SELECT ...')")
 
 
+def _may_write(sql: str) -> bool:
+    _, verb, writes = _describe(sql)
+    return writes or verb == "PRAGMA"
+
+
+def _run(task: Task | None, execute: Any, cursor: Cursor, sql: str, parameters: Any) -> Any:
+    if _describe(sql)[1] in _NAMING_FILES and not isinstance(cursor.connection, Unsimulated):
+        sql, parameters = locations.redirect(task, cursor.connection, sql, parameters)
+    return execute(cursor, sql, parameters)
+
+
 def _cursor_execute(real: Any, cursor: Cursor, sql: str, parameters: Any = (), /) -> Any:
-    task, connection = current_task(), cursor.connection
+    if current_scheduler() is None or not isinstance(sql, str):
+        return real(cursor, sql, parameters)
+    task, connection = current_task(), inherited.adopt(cursor, _may_write(sql))
     if task is None:
         _outside_tasks(connection, sql)
-        return real(cursor, sql, parameters)
-    run = functools.partial(real, cursor, sql, parameters)
-    if isinstance(sql, str) and "busy_timeout" in sql.lower() and _describe(sql)[1] == "PRAGMA":
+        return _run(None, real, cursor, sql, parameters)
+    run = functools.partial(_run, task, real, cursor, sql, parameters)
+    if "busy_timeout" in sql.lower() and _describe(sql)[1] == "PRAGMA":
         run = functools.partial(_with_real_timeout, task, connection, run)
     return _statement(task, connection, sql, parameters, run)
 
@@ -271,7 +219,11 @@ def _with_real_timeout(task: Task, connection: Connection, run: Callable[[], Any
         query(connection, "PRAGMA busy_timeout = 0")
 
 
-def _execute_many(task: Task, real: Any, cursor: Cursor, sql: str, rows: Any, /) -> Any:
+def _execute_many(real: Any, cursor: Cursor, sql: str, rows: Any, /) -> Any:
+    task = current_task()
+    inherited.adopt(cursor, writes=True)
+    if task is None:
+        return real(cursor, sql, rows)
     pending = list(rows)
     done = 0
 
@@ -296,14 +248,20 @@ def _split(script: str) -> Iterator[str]:
     yield statement[:-1]
 
 
-def _execute_script(task: Task, _: Any, cursor: Cursor, script: str, /) -> Cursor:
-    connection = cursor.connection
+def _run_to_the_end(task: Task, connection: Connection, sql: str) -> Any:
+    return _run(task, _execute, Cursor(connection), sql, ()).fetchall()
+
+
+def _execute_script(real: Any, cursor: Cursor, script: str, /) -> Any:
+    task, connection = current_task(), inherited.adopt(cursor, writes=True)
+    if task is None:
+        return real(cursor, script)
     if getattr(connection, "autocommit", -1) == -1:
         Connection.commit(connection)
     for sql in _split(script):
         if _describe(sql)[1]:
             # After a comment, sqlite3 still sees the verb; after a semicolon, it opens no BEGIN.
-            run = functools.partial(query, connection, ";" + sql)
+            run = functools.partial(_run_to_the_end, task, connection, ";" + sql)
             if "busy_timeout" in sql.lower():
                 run = functools.partial(_with_real_timeout, task, connection, run)
             _statement(task, connection, sql, None, run)
@@ -343,34 +301,37 @@ def _leave(task: Task, _: Any, connection: Connection, kind: Any, *__: Any) -> b
 def _close_connection(task: Task, real: Any, connection: Connection) -> None:
     state = task.scheduler.state(Databases)
     tracked = state.connections.get(id(connection))
-    # One from before the run stays open for its owner.
-    if isinstance(connection, Unsimulated) or (tracked and not tracked.adopted):
+    # One from before the run, or from another process, stays open for its owner.
+    is_own = tracked and not tracked.adopted and tracked.maker in (None, task.process)
+    if isinstance(connection, Unsimulated) or is_own:
         real(connection)
     elif tracked is not None:
         _rollback(connection)
     wake_all(state.waiters)
 
 
-def _refuse_if_existing(task: Task, connection: Any) -> None:
+def _to_write(task: Task, connection: Any) -> Any:
     """For the ways to write that are not statements."""
     if isinstance(connection, Connection):
+        connection = inherited.for_caller(connection, writes=True)
         for path in task.scheduler.state(Databases).of(task, connection).existing.values():
             existing.refuse(task, "writes to", path)
+    return connection
 
 
 def _copy_into(task: Task, real: Any, source: Connection, target: Any, **options: Any) -> None:
-    _refuse_if_existing(task, target)
-    real(source, target, **options)
+    real(inherited.for_caller(source, writes=False), _to_write(task, target), **options)
 
 
 def _deserialize(task: Task, real: Any, connection: Connection, *args: Any, **options: Any) -> None:
-    _refuse_if_existing(task, connection)
-    real(connection, *args, **options)
+    real(_to_write(task, connection), *args, **options)
 
 
 def _open_blob(task: Task, real: Any, connection: Connection, *args: Any, **options: Any) -> Any:
-    if not options.get("readonly"):
-        _refuse_if_existing(task, connection)
+    if options.get("readonly"):
+        connection = inherited.for_caller(connection, writes=False)
+    else:
+        connection = _to_write(task, connection)
     blob = real(connection, *args, **options)
     task.scheduler.state(Databases).blobs.add(blob)
     return blob
@@ -388,11 +349,11 @@ rebind_methods_of(Connection, Cursor)
 @register("sqlite3")
 def _patches() -> list[Patch]:
     return [
-        intercept(sqlite3, "connect", _connect),
-        intercept(Connection, "__init__", _init),
+        intercept(sqlite3, "connect", opening.connect),
+        intercept(Connection, "__init__", opening.initialize),
         intercept(Cursor, "execute", _cursor_execute),
-        simulate(Cursor, "executemany", _execute_many),
-        simulate(Cursor, "executescript", _execute_script),
+        intercept(Cursor, "executemany", _execute_many),
+        intercept(Cursor, "executescript", _execute_script),
         *(_through_cursor(name) for name in ("execute", "executemany", "executescript")),
         simulate(Connection, "commit", functools.partial(_end_transaction, "COMMIT")),
         simulate(Connection, "rollback", functools.partial(_end_transaction, "ROLLBACK")),

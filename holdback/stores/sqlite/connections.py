@@ -9,11 +9,15 @@ from sqlite3 import Connection, Cursor
 from typing import Any
 
 from holdback.adapter import (
+    Process,
     Scheduler,
     Store,
     Table,
     Task,
     acting_as,
+    is_copied,
+    is_real,
+    may_change,
     world_path,
 )
 from holdback.stores.sqlite import existing, functions
@@ -33,6 +37,11 @@ def query(connection: Connection, sql: str) -> list[Any]:
     return _execute(Cursor(connection), sql).fetchall()
 
 
+def _space(path: str) -> str:
+    """The same for a real database and for its copy."""
+    return world_path(path) or os.path.basename(path) or _MEMORY
+
+
 class Tracked:
     def __init__(self, connection: Connection, path: str, timeout: float) -> None:
         try:
@@ -40,17 +49,19 @@ class Tracked:
         except TypeError:
             self.get = lambda: connection
         self.path = path
-        self.name = world_path(path) or os.path.basename(path) or ":memory:"
+        self.name = _space(path)
         self.timeout = timeout
         # Its databases, attached ones included. SQLite locks each as a whole.
-        self.spaces: tuple[object, ...] = (path or _MEMORY,)
+        self.spaces: tuple[object, ...] = (_space(path),)
+        self.is_real = bool(path) and is_real(path)
         self.committed_changes = 0
         # Who may use it, if it checks: a thread of the program's own, or None for the others.
         self.thread: tuple[Task | None] | None = None
         self.user: Task | None = None
         self.cursors: weakref.WeakSet[Cursor] = weakref.WeakSet()
-        self.adopted = self.made_by_task = False
-        # Its files from before the run, by their numbers on this connection.
+        self.adopted = False
+        self.maker: Process | None = None
+        # Its real files, by their numbers on this connection.
         self.existing: dict[int, str] = {}
         # For a database in memory from before the run: what to put back afterwards.
         self.original: Connection | None = None
@@ -90,20 +101,19 @@ class Databases(Store):
         self.keepers: list[Connection] = []
         self._seen: dict[str, dict[str, Table]] = {}
 
-    def is_existing(self, path: str) -> bool:
-        """Whether the file is somebody's data from before the run."""
-        path = os.path.realpath(path)
-        outside = path not in self.paths and world_path(path) is None
-        return outside and os.path.isfile(path) and os.path.getsize(path) > 0
+    def find(self, connection: Connection) -> Tracked | None:
+        tracked = self.connections.get(id(connection))
+        return tracked if tracked is not None and tracked.get() is connection else None
 
     def find_existing(self, tracked: Tracked, connection: Connection) -> None:
         with acting_as(None):
             paths = existing.attached(connection)
-            tracked.existing = {n: path for n, path in paths.items() if self.is_existing(path)}
-        tracked.spaces = tuple(path or _MEMORY for path in paths.values())
-        for number, path in paths.items():
-            if path and number not in tracked.existing:
-                self.paths.setdefault(path, world_path(path) or os.path.basename(path))
+        tracked.spaces = tuple(map(_space, paths.values()))
+        files = {number: path for number, path in paths.items() if path}
+        tracked.existing = {n: p for n, p in files.items() if is_real(p) and not may_change(p)}
+        for path in files.values():
+            if not is_real(path):
+                self.paths.setdefault(path, _space(path))
 
     def add(self, connection: Connection, path: str, timeout: float) -> Tracked:
         tracked = self.connections[id(connection)] = Tracked(connection, path, timeout)
@@ -111,8 +121,8 @@ class Databases(Store):
         return tracked
 
     def of(self, task: Task, connection: Connection) -> Tracked:
-        tracked = self.connections.get(id(connection))
-        if tracked is None or tracked.get() is not connection:
+        tracked = self.find(connection)
+        if tracked is None:
             # Opened before the simulation, at import time for example.
             path = existing.attached(connection)[0]
             if connection.in_transaction:
@@ -123,8 +133,10 @@ class Databases(Store):
             tracked.adopted = True
             if not path:
                 tracked.keep_original(connection)
-        if not tracked.made_by_task:  # the machine's own code may have attached anything
+        if tracked.maker is None:  # the machine's own code may have attached anything
             self.find_existing(tracked, connection)
+        for path in filter(is_copied, tracked.existing.values()):
+            existing.refuse(task, "reads past the run's copy of", path)
         return tracked
 
     def snapshot(self) -> dict[str, Table]:

@@ -1,4 +1,4 @@
-"""Keeps tasks from changing a database that was there before the run.
+"""Keeps tasks from changing a real database, where a connection cannot be moved to a copy.
 
 SQLite is asked which databases a connection has, and which of them a statement writes to, so
 links, URIs, triggers and ATTACH need no rules of their own.
@@ -25,7 +25,10 @@ def attached(connection: sqlite3.Connection) -> dict[int, str]:
 
 
 def refuse(task: Task, verb: str, path: str) -> None:
-    remedy = "Connect in boot, to a file under node.disk or world.disk, which are new in each run."
+    remedy = (
+        "A connection from before the run cannot be moved to the run's copy while it has a "
+        "transaction, a blob, a temporary table or an attached database. Connect in boot."
+    )
     escape(task, f"{verb} the existing database {path or 'in memory'}", remedy)
 
 

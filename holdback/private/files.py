@@ -1,0 +1,35 @@
+"""Private corners of ``io`` and ``mmap``."""
+
+import io
+from typing import Any
+
+from holdback.private import cpython
+from holdback.private.checks import PYTHON, checking, require
+
+_IMMUTABLE_TYPE = 1 << 8
+
+with checking(PYTHON):
+    for _kind in (io.FileIO, io.BufferedRandom, io.TextIOWrapper):
+        require(_kind, "_finalizing")
+
+
+def is_being_finalised(file: Any) -> bool:
+    """Whether it is being closed because its last reference has gone."""
+    return bool(file._finalizing)
+
+
+class InheritedMethodPatch:
+    """Gives a type written in C a method that it otherwise inherits."""
+
+    def __init__(self, owner: type, name: str, method: Any) -> None:
+        self._owner, self._name, self._method = owner, name, method
+
+    def apply(self) -> None:
+        cpython.force_setattr(self._owner, self._name, self._method)
+
+    def revert(self) -> None:
+        flags = cpython.type_flags(self._owner)
+        saved = flags.value & _IMMUTABLE_TYPE
+        flags.value &= ~saved
+        delattr(self._owner, self._name)
+        flags.value |= saved
