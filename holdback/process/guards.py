@@ -1,7 +1,6 @@
 """Refuses what the scheduler cannot control, so that nothing real is touched."""
 
 import _socket
-import fcntl
 import functools
 import os
 import socket
@@ -75,5 +74,4 @@ def _patches() -> list[Patch]:
         *(refuse(os, name, f"starts a process (os.{name})") for name in spawns),
         refuse(*stdlib.FORK_EXEC, "starts a process", "Make each process a node."),
         refuse(subprocess.Popen, "__init__", "starts a subprocess"),
-        refuse(fcntl, "lockf", "takes a POSIX file lock", "Use fcntl.flock, which is simulated."),
     ]
