@@ -52,6 +52,8 @@ def _to_write(disks: Disks, task: Task | None, path: str, ending: str, flags: in
         return access.entry_to_change(disks, task, path)
     if flags & _NEW_ONLY == _NEW_ONLY and not ending:
         raise kernel.error(errno.EEXIST)
+    if stat.S_ISLNK(status.st_mode):  # with O_NOFOLLOW
+        raise kernel.error(errno.ELOOP)
     if access.is_for_real(disks, task, path):
         return path
     if not kernel.access(path, os.W_OK) and flags & (_WRITING ^ os.O_CREAT):
