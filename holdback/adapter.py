@@ -28,6 +28,7 @@ from holdback.process.files import (
 )
 from holdback.process.guards import escape, refuse, refuse_outside_tasks
 from holdback.process.imports import rebind_methods_of
+from holdback.process.memory.owners import leave_shared
 from holdback.process.threads import is_own_thread
 
 current_task: Callable[[], Task | None] = scheduler.current_task
@@ -59,6 +60,7 @@ __all__ = [
     "is_own_thread",
     "is_real",
     "is_trusted",
+    "leave_shared",
     "may_change",
     "native_path",
     "note_written",

@@ -120,6 +120,11 @@ def replace(owner: Any, name: str, make: _Wrap) -> Patch:
     return _patch(owner, name, make)
 
 
+def rebind(owner: Any, name: str, make: _Wrap) -> Patch:
+    """``replace``, but not in place: for a function that the interpreter knows by identity."""
+    return _AttributePatch(owner, name, make)
+
+
 def simulate_function(function: Any, handler: Handler) -> Patch:
     """``simulate`` for a function object, wherever it is bound."""
     return _redirect(function, _for_tasks(handler))

@@ -415,6 +415,9 @@ class Scheduler:
         self.invariants: Callable[[], None] | None = None
         # Told of each event before it is added to the trace.
         self.observer: Callable[[Event], None] | None = None
+        # The process whose memory is in place, or None for the test's, and what puts it there.
+        self.resident: Process | None = None
+        self.enter_memory: Callable[[Process | None], None] = lambda _: None
         self.phase = "__init__"
         # During world.prepare, which has no points and leaves no trace.
         self.is_preparing = False
@@ -487,6 +490,11 @@ class Scheduler:
             self._exceeded("max_tasks", self.max_tasks, "tasks alive at once")
         return task
 
+    def enter(self, process: Process | None) -> None:
+        if process is not self.resident:
+            self.resident = process
+            self.enter_memory(process)
+
     def kill(self, process: Process) -> None:
         """Freezes the tasks where they are. They are unwound only after the run."""
         if process.alive:
@@ -548,6 +556,8 @@ class Scheduler:
             else:
                 task = ready.popleft()
             if task.process.alive:
+                if task.process is not self.resident:
+                    self.enter(task.process)
                 self.heartbeat += 1
                 active.task = task
                 try:
@@ -556,18 +566,21 @@ class Scheduler:
                     active.task = None
                 self.check()
 
-    def close(self) -> None:
+    def close(self, silence: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
         """Ends every process, and unwinds its tasks with the world closed to them."""
         self.invariants = self.observer = None
         for process in self.processes:
             self.kill(process)
         for process in self.processes:
-            for task in list(process.tasks):
-                if task.greenlet:
-                    self.heartbeat += 1
-                    with acting_as(task):
-                        task.greenlet.switch()
-        with self.as_server():
+            if started := [task for task in process.tasks if task.greenlet]:
+                self.enter(process)
+                with silence():
+                    for task in started:
+                        self.heartbeat += 1
+                        with acting_as(task):
+                            task.greenlet.switch()
+        self.enter_memory = lambda _: None
+        with self.as_server(), silence():
             for process in self.processes:
                 process.tasks.clear()
                 process.data.clear()

@@ -54,7 +54,8 @@ def _comes_true(run: Run, check: Callable[[object], object], overdue: bool) -> b
     run.scheduler.phase, run.world.rule = "eventual check", check.__name__
     run.outcome.checked.add(check.__name__)
     try:
-        result = check(run.machine)
+        with run.memory.machines_code(check.__name__):
+            result = check(run.machine)
     except Exception:
         run.checks[check.__name__] = "broken" if overdue else "not yet"
         if not overdue:

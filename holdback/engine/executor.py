@@ -26,18 +26,35 @@ from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.run import Over, Run
 from holdback.private import hypothesis
+from holdback.process.memory.current import memory
 
 
 def execute(
     definition: Definition,
     direct: Callable[[Run], None],
     detailed: bool = False,
+    thorough: bool = False,
 ) -> Outcome:
-    """One run in a new world. ``direct`` takes the steps, and ends the run."""
+    """One run in a new world. ``direct`` takes the steps, and ends the run.
+
+    It is called again if the run turns out to have let one process see another's memory.
+    """
     frames.trust(definition.trusted)
+    while True:
+        outcome, is_spoilt = _execute(definition, direct, detailed, thorough)
+        if outcome.error is not None and not hypothesis.is_failure(outcome.error):
+            raise outcome.error
+        if not is_spoilt:
+            return outcome
+        thorough = True
+
+
+def _execute(
+    definition: Definition, direct: Callable[[Run], None], detailed: bool, thorough: bool
+) -> tuple[Outcome, bool]:
     data, context = hypothesis.test_case(Backend, detailed)
-    run = Run(definition, data.provider, detailed)
-    scheduler, outcome = run.scheduler, run.outcome
+    run = Run(definition, data.provider, detailed, thorough)
+    scheduler, outcome, views = run.scheduler, run.outcome, run.memory
     random_state = random.getstate()
     random.seed(0)
     active.scheduler = scheduler
@@ -48,28 +65,31 @@ def execute(
                 _attempt(run, functools.partial(direct, run))
             if "machine" in vars(run):
                 scheduler.phase = "teardown"
-                _attempt(run, run.machine.teardown)
+                with views.machines_code("teardown"):
+                    _attempt(run, run.machine.teardown)
         _conclude(run)
     finally:
         try:
-            with _unwinding():
-                scheduler.close()
-                with scheduler.as_server():
+            scheduler.close(_unwinding)
+            with scheduler.as_server():
+                with _unwinding():
                     for store in scheduler.stores[:]:
                         hook(store, Store.drop_references)()
+                dropped = views.forget()
+                with _unwinding():
                     vars(run).clear()
                     vars(data).clear()
-                    del run, data, context
+                    del run, data, context, dropped
                     collector.end_run()
+            with _unwinding():
                 _close_stores(scheduler)
         finally:
-            active.scheduler = None
+            views.close()
+            active.scheduler = memory.views = None
             # The scheduler waits for the collector, and the trace should not wait with it.
             scheduler.trace, scheduler.traps.arrivals, scheduler.traps.fired = [], [], []
             random.setstate(random_state)
-    if outcome.error is not None and not hypothesis.is_failure(outcome.error):
-        raise outcome.error
-    return outcome
+    return outcome, views.is_spoilt
 
 
 def _attempt(run: Run, work: Callable[[], object]) -> None:
@@ -96,6 +116,7 @@ def _conclude(run: Run) -> None:
     outcome.fired, outcome.arrivals, outcome.repeated = traps.fired, traps.arrivals, traps.repeated
     outcome.last_picks, outcome.used_randomness = scheduler.picks.take(), scheduler.used_randomness
     outcome.calls = [(call.name, call.returned) for call in run.world.calls]
+    outcome.shared = run.memory.conclude()
     outcome.seconds = run.clock.elapsed / SECOND
     for placed in traps.fired:
         placed.task, placed.in_flight = None, []

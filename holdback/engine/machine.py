@@ -119,6 +119,9 @@ class Definition:
         ]
         checks = [each.function for each in self.invariants] + [c for c, _ in self.eventual]
         self.promises: list[str] = [check.__name__ for check in checks]
+        # The machine's own code that runs once the nodes have started.
+        conditions = [c for each in (*rules, *self.invariants) for c in each.preconditions]
+        self.methods = [*(rule.function for rule in rules), *checks, *conditions, machine.teardown]
         self.trusted = _checked_modules(machine) + _TEST_HARNESS
         # False where a replay is only to reach a hang that is already known to be one.
         self.has_overtime = True

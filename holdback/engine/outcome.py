@@ -49,6 +49,8 @@ class Outcome:
     # The promises that applied at some time, and each call's name and whether it returned.
     checked: set[str] = field(default_factory=set)
     calls: list[tuple[str, bool]] = field(default_factory=list)
+    # The state in modules that the test itself used, and that all nodes therefore shared.
+    shared: set[str] = field(default_factory=set)
     faults: Counter[str] = field(default_factory=Counter)
     words: set[str] = field(default_factory=set)
     seconds: float = 0

@@ -146,6 +146,7 @@ def play(
     brief: bool = False,
     watch: Callable[[Run], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
     detailed: bool = False,
+    thorough: bool = False,
 ) -> Outcome:
     """The steps are taken inside ``watch(run)``, which ends while the world is still there."""
     for step in steps:
@@ -156,7 +157,7 @@ def play(
         with watch(run):
             _Playback(steps, patient, brief).direct(run)
 
-    return execute(definition, direct, detailed)
+    return execute(definition, direct, detailed, thorough)
 
 
 def stale_example(outcome: Outcome) -> StaleExample:

@@ -22,6 +22,7 @@ from holdback.engine.world import Node
 from holdback.errors import UsageError
 from holdback.private import hypothesis
 from holdback.process.files import Disks
+from holdback.process.memory.current import memory
 
 
 class Over(Exception):
@@ -29,11 +30,14 @@ class Over(Exception):
 
 
 class Run:
-    def __init__(self, definition: Definition, backend: Backend, detailed: bool) -> None:
+    def __init__(
+        self, definition: Definition, backend: Backend, detailed: bool, thorough: bool
+    ) -> None:
         machine = definition.machine
         self.definition = definition
         self.backend = backend
         self.scheduler = Scheduler(machine.max_steps, machine.max_tasks, detailed)
+        self.memory = memory.begin_run(machine, self.scheduler, thorough)
         self.traps = self.scheduler.traps
         self.clock = self.scheduler.clock
         self.world = self.scheduler.state(machine._world_class)
@@ -49,6 +53,7 @@ class Run:
         machine = self.machine = self.definition.machine()
         if "world" not in vars(machine):
             raise missing_init(type(machine))
+        self._describe_to_memory(machine)
         hypothesis.draw_bundles_from(machine, self.backend.data)
         arguments = self.arguments = Arguments(machine, self.backend)
         self.outcome.words = arguments.words
@@ -60,9 +65,14 @@ class Run:
         self.scheduler.phase = "rule"
         if self.definition.invariants:
             detailed = self.scheduler.detailed
-            self.scheduler.invariants = (
+            self.scheduler.invariants = self.memory.around(
                 self._note_invariants if detailed else self._check_invariants
             )
+
+    def _describe_to_memory(self, machine: Machine) -> None:
+        nodes = self.world.nodes
+        self.memory.machine, self.memory.methods = machine, self.definition.methods
+        self.memory.owned = lambda: [vars(machine), *(node.boot for node in nodes.values())]
 
     def applies(self, invariant: Any) -> bool:
         if self.uninitialized and not invariant.check_during_init:
@@ -167,7 +177,8 @@ class Run:
             event = self.announce(step.rule)
             self.world.rule = step.rule
             try:
-                result = rule.function(self.machine, **values)
+                with self.memory.machines_code(step.rule):
+                    result = rule.function(self.machine, **values)
             finally:
                 self.world.rule = ""
                 if self.scheduler.detailed:
@@ -245,6 +256,7 @@ class Run:
                             event.result = f"{event.result} with an empty disk".strip()
                             scheduler.state(Disks).erase(node.name)
                         node.start()
+                    scheduler.enter(None)
                 case s.outage():
                     faults["outage"] += 1
                     scheduler.outages.add(step.node)

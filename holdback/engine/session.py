@@ -13,6 +13,8 @@ from holdback.errors import UsageError
 from holdback.private import cpython, stdlib
 from holdback.process import files
 from holdback.process.imports import EarlyBindings
+from holdback.process.memory.current import memory
+from holdback.process.memory.oracles import Scope
 
 # Patches are process-wide, so simulations on several real threads take turns.
 _turn = threading.Lock()
@@ -20,7 +22,8 @@ _early_bindings = EarlyBindings()
 
 
 @contextlib.contextmanager
-def session(machine: Any) -> Iterator[None]:
+def session(machine: Any, readers: list[Scope] | None = None) -> Iterator[None]:
+    """With ``readers``, the oracles that they name stay as the last run left them."""
     if is_simulating_thread():
         if active.scheduler is not None:
             raise UsageError(
@@ -43,4 +46,5 @@ def session(machine: Any) -> Iterator[None]:
         patching.apply_registered()
         for patch in early:
             patching.apply(patch)
+        undo.enter_context(memory.session(readers))
         yield

@@ -100,7 +100,7 @@ class Node(Generic[App]):
         self.name = name
         self._world = world
         self._scheduler = world.scheduler
-        self._boot = boot
+        self.boot = boot
         self._process: Process | None = None
         self._app: list[App] = []
         self._queued: list[tuple[Call[Any], Callable[[], None]]] = []
@@ -171,7 +171,7 @@ class Node(Generic[App]):
         task = running_task()
         task.reach(task_point("boot"))
         try:
-            app = _complete(task, self._boot(self))
+            app = _complete(task, self.boot(self))
         except Exception as error:
             if not task.process.alive or not is_injected(error):
                 raise

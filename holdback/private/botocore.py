@@ -78,7 +78,7 @@ def session_key(session: Any) -> object:
         session.user_agent_name,
         session.user_agent_extra,
         default and config_key(default),
-        tuple((name, os.environ[name]) for name in os.environ if name.startswith("AWS_")),
+        tuple([item for item in vars(os.environ)["_data"].items() if item[0][:4] == b"AWS_"]),
     )
 
 

@@ -18,7 +18,7 @@ from holdback.core.frames import Source, is_program, program_source
 from holdback.core.injected import is_injected
 from holdback.core.patching import Patch, register, simulate
 from holdback.core.points import Point
-from holdback.core.scheduler import Scheduler, Task, current_task, running_task
+from holdback.core.scheduler import Process, Scheduler, Task, current_task, running_task
 from holdback.core.store import Store
 from holdback.core.view import wake_all
 from holdback.private import stdlib
@@ -71,11 +71,12 @@ class _Loops(Store):
         self.loops: list[Loop] = []
         # Negative, to keep apart from those of threads.
         self.lanes = 0
-        self.failed: list[asyncio.Task[Any]] = []
+        self.failed: list[tuple[asyncio.Task[Any], Process]] = []
 
     def finish(self) -> None:
-        for task in self.failed:
-            if (error := stdlib.unseen_exception(task)) is not None:
+        for task, process in self.failed:
+            # A crash may have come before the await.
+            if process.alive and (error := stdlib.unseen_exception(task)) is not None:
                 error.add_note("This ended an asyncio task, and nobody awaited it.")
                 raise error
 
@@ -136,7 +137,7 @@ class Loop(stdlib.SelectorlessLoop):
         self.tasks.pop(task, None)
         error = stdlib.unseen_exception(task)
         if error is not None and not is_injected(error):
-            self._state.failed.append(task)
+            self._state.failed.append((task, self._process))
 
     def run_forever(self) -> None:
         task = running_task()

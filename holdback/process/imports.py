@@ -1,42 +1,68 @@
 """Imports made by tasks, and C methods that were bound before the simulation began."""
 
+import builtins
+import contextlib
 import sys
+from collections.abc import Iterator
 from datetime import datetime
 from queue import SimpleQueue
 from typing import Any
 
 from holdback.core.context import is_simulating_thread
-from holdback.core.patching import Patch, apply_registered, intercept, register
+from holdback.core.patching import Patch, apply_registered, intercept, rebind, register
 from holdback.core.scheduler import Task, current_task
 from holdback.private import cpython, stdlib
 from holdback.process import entropy
+from holdback.process.memory import importing
+from holdback.process.memory.current import memory
 
 
 def is_importing(task: Task) -> bool:
     return bool(task.data.get(entropy.IMPORTING))
 
 
+@contextlib.contextmanager
+def _unseen(task: Task) -> Iterator[None]:
+    """Only some runs import anything, so an import must leave no mark on the trace."""
+    task.data[entropy.IMPORTING] = task.data.get(entropy.IMPORTING, 0) + 1
+    try:
+        with task.untraced, entropy.unnoticed():
+            yield
+    finally:
+        task.data[entropy.IMPORTING] -= 1
+
+
 def _import(real: Any, name: str, *args: Any) -> Any:
-    if not is_simulating_thread() or name in sys.modules:
+    if not is_simulating_thread():
         return real(name, *args)
-    task = current_task()
-    if task is None:
+    heap = memory.heap
+    if name in sys.modules:
+        if heap is not None:
+            importing.use(heap, memory.views, sys.modules[name])
+        return real(name, *args)
+    with contextlib.ExitStack() as stack:
+        if (task := current_task()) is not None:
+            stack.enter_context(_unseen(task))
+        if heap is not None:
+            stack.enter_context(importing.first_import(heap, memory.views, name))
         module = real(name, *args)
-    else:
-        # Only the first run imports anything, so an import must leave no mark on the trace.
-        task.data[entropy.IMPORTING] = task.data.get(entropy.IMPORTING, 0) + 1
-        try:
-            with task.untraced, entropy.unnoticed():
-                module = real(name, *args)
-        finally:
-            task.data[entropy.IMPORTING] -= 1
-    apply_registered()
-    return module
+        apply_registered()
+        return module
+
+
+def _import_statement(real: Any) -> Any:
+    def __import__(*args: Any, **kwargs: Any) -> Any:
+        module = real(*args, **kwargs)
+        if memory.heap is not None and is_simulating_thread():
+            importing.use(memory.heap, memory.views, module)
+        return module
+
+    return __import__
 
 
 @register("importlib")
 def _patches() -> list[Patch]:
-    return [intercept(*stdlib.IMPORT, _import)]
+    return [intercept(*stdlib.IMPORT, _import), rebind(builtins, "__import__", _import_statement)]
 
 
 _patched_types: list[type] = [stdlib.Lock, stdlib.RLock, SimpleQueue]

@@ -21,9 +21,11 @@ from holdback.errors import UsageError
 from holdback.private import stdlib
 from holdback.private.stdlib import Lock, RLock
 from holdback.process.callers import caller, points_on
+from holdback.process.memory.current import memory
 
 _OPERATION = "operation"
 _TAKE = {Lock: Lock.acquire, RLock: RLock.acquire}
+_LOCKED = Lock.locked
 _GIVE = {Lock: Lock.release, RLock: RLock.release}
 
 
@@ -68,6 +70,27 @@ class _Locks(Store):
 
     def close(self) -> None:
         self._free(None)
+
+
+def _own(task: Task, lock: Any, kind: type) -> Any:
+    """For a lock from before the process began, the process's own copy of it."""
+    views, process = memory.views, task.process
+    if views is None or not views.is_private_lock(process, lock):
+        return lock
+    if (key := (_own, id(lock))) not in process.data:
+        hold = task.scheduler.state(_Locks).holds.get(id(lock))
+        owner = hold.owner if hold else None
+        is_ours = owner is not None and owner.process is process
+        copy = process.data[key] = (
+            lock if is_ours else RLock() if kind is RLock else threading.Lock()
+        )
+        if kind is Lock and owner is None and _LOCKED(lock):
+            _TAKE[Lock](copy)
+    return process.data[key]
+
+
+def _on_own_lock(task: Task, real: Any, lock: Any) -> Any:
+    return real(_own(task, lock, type(lock)))
 
 
 def _acquire(
@@ -165,7 +188,7 @@ def _lock_patches(kind: type) -> list[Patch]:
         def acquire(lock: Any, blocking: bool = True, timeout: float = -1) -> bool:
             task = current_task()
             if task is not None:
-                site = caller()
+                site, lock = caller(), _own(task, lock, kind)
                 if site is None and timeout == -1:
                     # Most locks are a library's own, and free.
                     locks = task.scheduler.state(_Locks)
@@ -182,7 +205,7 @@ def _lock_patches(kind: type) -> list[Patch]:
     def release(lock: Any, *_: Any) -> None:
         task = current_task()
         if task is not None:
-            _release(task, lock, kind, caller())
+            _release(task, _own(task, lock, kind), kind, caller())
         elif kind is Lock and (scheduler := current_scheduler()) is not None:
             scheduler.state(_Locks).give(lock, kind)
         else:
@@ -195,7 +218,7 @@ def _lock_patches(kind: type) -> list[Patch]:
 
 
 def _is_owned(task: Task, _: Any, lock: Any) -> bool:
-    hold = task.scheduler.state(_Locks).holds.get(id(lock))
+    hold = task.scheduler.state(_Locks).holds.get(id(_own(task, lock, RLock)))
     return hold is not None and hold.owner is task
 
 
@@ -203,14 +226,14 @@ def _release_fully(task: Task, _: Any, lock: Any) -> _Hold:
     if not _is_owned(task, None, lock):
         raise RuntimeError("cannot release un-acquired lock")
     locks = task.scheduler.state(_Locks)
-    hold = locks.holds[id(lock)]
-    locks.give(lock, RLock)
+    hold = locks.holds[id(_own(task, lock, RLock))]
+    locks.give(hold.lock, RLock)
     return hold
 
 
 def _restore(task: Task, _: Any, lock: Any, saved: _Hold) -> None:
-    _acquire(task, lock, RLock, None, None, saved.scoped)
-    task.scheduler.state(_Locks).holds[id(lock)] = saved
+    _acquire(task, saved.lock, RLock, None, None, saved.scoped)
+    task.scheduler.state(_Locks).holds[id(saved.lock)] = saved
 
 
 def _depth(task: Task, _: Any, lock: Any) -> int:
@@ -290,6 +313,7 @@ def _patches() -> list[Patch]:
     return [
         *_lock_patches(Lock),
         *_lock_patches(RLock),
+        *(simulate(kind, "locked", _on_own_lock) for kind in _TAKE if hasattr(kind, "locked")),
         *operations(Lock, "", "locked", "Lock"),
         simulate(RLock, stdlib.RLOCK_IS_OWNED, _is_owned),
         simulate(RLock, stdlib.RLOCK_SAVE, _release_fully),

@@ -5,7 +5,7 @@ from typing import Any
 
 from holdback.core.injected import is_injected
 from holdback.core.patching import Patch, intercept, register, simulate, simulate_function
-from holdback.core.scheduler import Scheduler, Task, current_scheduler, current_task
+from holdback.core.scheduler import Process, Scheduler, Task, current_scheduler, current_task
 from holdback.core.store import Store
 from holdback.private import stdlib
 from holdback.process.callers import caller, points_on, task_point
@@ -27,12 +27,13 @@ _IMPORTED = "_holdback_imported"
 
 class _Futures(Store):
     def __init__(self, scheduler: Scheduler) -> None:
-        self.unseen_errors: dict[Future[Any], BaseException] = {}
+        self.unseen_errors: dict[Future[Any], tuple[BaseException, Process]] = {}
 
     def finish(self) -> None:
-        for error in self.unseen_errors.values():
-            error.add_note("This ended work in a thread pool, and nobody asked for the result.")
-            raise error
+        for error, process in self.unseen_errors.values():
+            if process.alive:  # or a crash may have come before the asking
+                error.add_note("This ended work in a thread pool, and nobody asked for the result.")
+                raise error
 
 
 def _own_pool(task: Task, pool: ThreadPoolExecutor) -> ThreadPoolExecutor:
@@ -84,7 +85,7 @@ def _run_work(task: Task, real: Any, item: Any, *args: Any) -> None:
 def _set_exception(task: Task, real: Any, future: Future[Any], error: BaseException) -> None:
     task.stop_if_dead()
     if is_own_thread(task) and isinstance(error, Exception) and not is_injected(error):
-        task.scheduler.state(_Futures).unseen_errors[future] = error
+        task.scheduler.state(_Futures).unseen_errors[future] = (error, task.process)
     real(future, error)
 
 

@@ -76,6 +76,7 @@ class Capture:
             if others := _others(run):
                 self.moments[len(run.scheduler.trace)] = {"others": others}
 
+        self.moments, self._stores, self._tables, self._checks = {}, {}, {}, {}  # it may be a retry
         run.checks |= {each.function.__name__: "not yet" for each in run.definition.invariants}
         run.checks |= {check.__name__: "for the end" for check, _ in run.definition.eventual}
         run.scheduler.observer = before

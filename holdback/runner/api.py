@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -12,6 +13,7 @@ from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play, stale_example
 from holdback.engine.session import session
 from holdback.errors import UsageError
+from holdback.process.memory.oracles import scopes_of_stack
 from holdback.runner.failure import Failure, explain, raise_failure, raise_if_misused
 from holdback.search.coverage import Coverage
 from holdback.search.exhaustive import MOST_ORDERS, Exhaustive
@@ -79,7 +81,7 @@ def run_exhaustively(
     progress: Callable[[str], None] = lambda _: None,
 ) -> tuple[Exhaustive, str]:
     __tracebackhide__ = True
-    outcome = play(definition, steps)
+    outcome = play(definition, steps, thorough=True)
     if outcome.stale and outcome.error is None:
         raise stale_example(outcome)
     done = Exhaustive(definition, limits, progress)
@@ -116,13 +118,13 @@ def exhaust(
 def replay(machine: type[Machine], steps: Iterable[Step]) -> Outcome:
     __tracebackhide__ = True
     definition = Definition(machine)
-    with session(machine):
+    with session(machine, scopes_of_stack(sys._getframe())):
         return run_example(definition, Example(checked_steps(steps), None), "")
 
 
 def run_example(definition: Definition, example: Example, origin: str) -> Outcome:
     __tracebackhide__ = True
-    outcome = play(definition, example.steps)
+    outcome = play(definition, example.steps, thorough=True)
     raise_if_misused(outcome)
     if outcome.error is None:
         if outcome.stale:

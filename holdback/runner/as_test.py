@@ -93,7 +93,7 @@ class MachineTest:
                     self._set_aside += 1
                     continue
                 if checked.verdict is Verdict.ALLOWED:
-                    outcome = play(self._definition, checked.script)
+                    outcome = play(self._definition, checked.script, thorough=True)
                     raise_if_misused(outcome)
                     is_allowed = outcome.faults.keys() <= self._definition.allowed_faults
                     if outcome.error is not None and is_allowed:

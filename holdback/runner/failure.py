@@ -46,7 +46,7 @@ def _watched(
     if is_worth_replaying(first):
         outcome = play(for_replaying(definition, first), steps, watch=capture.watch, detailed=True)
         raise_if_misused(outcome)
-        determinism.compare(first, outcome)
+        determinism.compare(definition, first, outcome)
     snippet = snippet_of(steps, definition.machine.__module__)
     return outcome, describe(definition.machine, outcome, capture.moments, snippet, origin)
 

@@ -21,6 +21,8 @@ class Coverage:
     #: By the rule that made them: all calls, and those that returned.
     calls: Counter[str] = field(default_factory=Counter)
     returned: Counter[str] = field(default_factory=Counter)
+    #: State in modules that all nodes shared, because the test itself uses it.
+    shared: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, definition: Definition) -> "Coverage":
@@ -37,6 +39,7 @@ class Coverage:
         self.simulated_seconds += outcome.seconds
         self.faults.update(outcome.faults)
         self.rules.update(a.step.rule for a in outcome.actions if isinstance(a.step, call))
+        self.shared |= outcome.shared
         self.checks.update(outcome.checked)
         self.calls.update(name for name, _ in outcome.calls)
         self.returned.update(name for name, returned in outcome.calls if returned)
@@ -53,6 +56,10 @@ class Coverage:
         if lost := [name for name in self.calls if not self.returned[name]]:
             counted = (f"{name} ({self.calls[name]:,} made)" for name in lost)
             lines.append(f"calls that never returned: {', '.join(counted)}")
+        if self.shared:
+            lines.append(
+                f"shared by all nodes, since the test uses it: {', '.join(sorted(self.shared))}"
+            )
         return lines
 
     def __str__(self) -> str:

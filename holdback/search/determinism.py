@@ -2,9 +2,10 @@
 
 import itertools
 
-from holdback.core.trace import Event
+from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
-from holdback.errors import Nondeterminism
+from holdback.errors import Escape, Nondeterminism
+from holdback.search import suspects
 
 
 def _verdict(outcome: Outcome) -> str:
@@ -12,23 +13,28 @@ def _verdict(outcome: Outcome) -> str:
     return "passed" if error is None else f"failed with {type(error).__name__}: {error}"
 
 
-def _likely_cause(first: list[Event], second: list[Event], index: int) -> str:
-    def rest(trace: list[Event]) -> list[str]:
-        return sorted(map(str, trace[index:]))
-
-    if first[index:] and rest(first) == rest(second):
+def _likely_cause(definition: Definition, first: Outcome, second: Outcome, index: int) -> str:
+    one, other = (sorted(map(str, each.trace[index:])) for each in (first, second))
+    if one and one == other:
         return (
             "The same steps came in another order, so the likely cause is the order of a set "
             "(or of anything sorted by id or hash). Sort it, or use a dict or a list."
         )
-    return (
-        "The likely cause is module-level state (a cache, a counter, a shared client) that "
-        "outlives a run: make it in boot, or reset it in the machine's __init__. Other causes: "
-        "the order of a set, and time or randomness from native code or the database server."
-    )
+    if cause := suspects.likely_cause(definition, first.script(), index):
+        return cause
+    point = first.trace[index].point if index < len(first.trace) else None
+    if point is not None and point.store:
+        return f"The likely cause is the {point.store} server's own clock or randomness."
+    return "Nothing that the program used before that step was seen to differ."
 
 
-def compare(first: Outcome, second: Outcome) -> None:
+def are_equal(first: Outcome, second: Outcome) -> bool:
+    one, other = ([event.key() for event in each.trace] for each in (first, second))
+    return one == other and first.signature() == second.signature()
+
+
+def compare(definition: Definition, first: Outcome, second: Outcome) -> None:
+    """A failure that both runs have stands, with a note. So does an escape from either."""
     __tracebackhide__ = True
     pairs = itertools.zip_longest(first.trace, second.trace)
     for index, (a, b) in enumerate(pairs):
@@ -40,11 +46,18 @@ def compare(first: Outcome, second: Outcome) -> None:
         if first.signature() == second.signature():
             return
         index, where = len(first.trace), "Their steps were equal, and their ends were not."
+    for each in (first, second):
+        if isinstance(each.error, Escape) and first.signature() != second.signature():
+            raise each.error
     source = next((e.source for e in second.trace[index : index + 1] if e.source), None)
     steps = "".join(f"\n  {step!r}," for step in first.example())
-    raise Nondeterminism(
+    account = (
         f"Two runs of the same steps were different. {where}\n"
         + (f"  at {source}: {source.text}\n" if source else "")
         + f"The first {_verdict(first)}\nThe second {_verdict(second)}\n"
-        f"{_likely_cause(first.trace, second.trace, index)}\nThe steps were:{steps or ' none'}"
+        f"{_likely_cause(definition, first, second, index)}"
     )
+    if second.error is None or first.signature() != second.signature():
+        cause = first.error or second.error
+        raise Nondeterminism(f"{account}\nThe steps were:{steps or ' none'}") from cause
+    second.error.add_note(account)

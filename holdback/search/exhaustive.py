@@ -19,7 +19,7 @@ from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play
 from holdback.engine.run import Run
 from holdback.search.coverage import Coverage
-from holdback.search.searcher import Limits
+from holdback.search.searcher import Limits, is_an_artefact, is_thorough
 
 # The budget, unless one is given.
 MOST_ORDERS = 100_000
@@ -90,11 +90,16 @@ class Exhaustive:
                 trap = order.traps.get(arrival)
                 return trap and dataclasses.replace(trap, target=exact_name(event), tag=arrival)
 
+            alone.clear()
             run.traps.next_departure = next_departure
             yield
-            nodes.extend(run.world.nodes)
+            nodes[:] = run.world.nodes
 
-        return _Seen(play(self._definition, order.steps, watch=watch), nodes, alone)
+        thorough = is_thorough(self.coverage.runs)
+        outcome = play(self._definition, order.steps, watch=watch, thorough=thorough)
+        if outcome.error is not None and is_an_artefact(self._definition, outcome):
+            return self._play(order)
+        return _Seen(outcome, nodes, alone)
 
     def _visit(self, order: _Order, depth: int) -> Outcome:
         if self._is_spent(self.orders):

@@ -16,6 +16,7 @@ from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play
 from holdback.errors import LimitExceeded, NeverFinishes, Stuck, UsageError
+from holdback.process.memory.current import memory
 from holdback.search import determinism, strategy
 from holdback.search.coverage import Coverage
 from holdback.search.shrinker import Shrinker
@@ -61,9 +62,8 @@ class Searcher:
 
     def explore(self, actions: int, like: Outcome | None = None) -> Outcome:
         direct = functools.partial(strategy.direct, next(self._turns), self._random, actions, like)
-        outcome = execute(
-            self.definition if like is None else for_replaying(self.definition, like), direct
-        )
+        definition = self.definition if like is None else for_replaying(self.definition, like)
+        outcome = execute(definition, direct, thorough=not like and is_thorough(self.coverage.runs))
         for each in self._strategies:
             each.learn(outcome)
         return outcome
@@ -82,11 +82,14 @@ class Searcher:
                         "Use @precondition, or a narrower strategy."
                     )
                 continue
+            if outcome.error is not None and is_an_artefact(self.definition, outcome):
+                continue
             coverage.add(outcome)
             if outcome.error is not None:
                 return outcome
             if coverage.runs in _CHECKED_RUNS or coverage.runs % 100 == 0:
-                determinism.compare(outcome, play(self.definition, outcome.script(), patient=False))
+                again = play(self.definition, outcome.script(), patient=False)
+                determinism.compare(self.definition, outcome, again)
             self._progress(f"{coverage.runs:,} runs")
             between_runs()
         return None
@@ -96,7 +99,7 @@ class Searcher:
         if not is_worth_replaying(failing):
             return failing
         replaying = for_replaying(self.definition, failing)
-        determinism.compare(failing, play(replaying, failing.script(), patient=False))
+        determinism.compare(replaying, failing, play(replaying, failing.script(), patient=False))
         best = self._shrunk(failing)
         # Deleting steps cannot turn one way to a failure into another, but a short search can.
         for _ in range(_SECOND_OPINIONS):
@@ -107,6 +110,8 @@ class Searcher:
                 break
             best = min(best, self._shrunk(other), key=lambda shrinker: shrinker.rank)
         smallest = best.finish()
+        if is_an_artefact(replaying, smallest):
+            return failing
         if replaying is not self.definition and smallest.script() != failing.script():
             # Without overtime, a call that is only long looks like the hang.
             confirmed = play(self.definition, smallest.script(), patient=False)
@@ -128,6 +133,20 @@ class Searcher:
             if best.is_same_failure(outcome):
                 return outcome
         return None
+
+
+def is_thorough(runs: int) -> bool:
+    """Whether the run after so many compares all memory at each switch, which is slow."""
+    return runs.bit_count() <= 1 or runs % 64 == 0
+
+
+def is_an_artefact(definition: Definition, failing: Outcome) -> bool:
+    """Whether it failed only because its processes shared memory that they should not."""
+    if not is_worth_replaying(failing):
+        return False
+    lessons, steps = memory.lessons, failing.script()
+    again = play(for_replaying(definition, failing), steps, patient=False, thorough=True)
+    return memory.lessons != lessons and not determinism.are_equal(failing, again)
 
 
 def for_replaying(definition: Definition, failing: Outcome) -> Definition:
