@@ -33,8 +33,9 @@ _HARMLESS = frozenset(
 def _note_made(disks: Disks, path: str, location: str, is_private: bool) -> None:
     if not location.startswith(Root.prefix):
         disks.overlay.made.add(path)
-        if is_private:  # as tempfile makes them
-            disks.temporary.add(path.rpartition("/")[2])
+        name = path.rpartition("/")[2]
+        if is_private and len(name) >= 8:  # as tempfile makes them
+            disks.temporary.add(name)
 
 
 def _to_write(disks: Disks, task: Task | None, path: str, ending: str, flags: int) -> str:

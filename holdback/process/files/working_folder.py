@@ -30,7 +30,7 @@ def _chdir(disks: Disks, task: Task | None, real: Any, path: Any = None, fd: Any
     if task is None:  # for the sake of the machine's subprocesses and native code
         disks.start.folder = disks.start.folder or kernel.getcwd()
         disks.undo.callback(_return_to, kernel.open(".", os.O_RDONLY))
-        kernel.chdir(overlay.locate(place))
+        kernel.chdir(overlay.locate(place) if overlay.owns(place) else place)
     disks.life(task).folder = place
     if _is_set_up(disks, task):
         disks.start.folder = disks.machine.folder = place
