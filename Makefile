@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 FLOORS := .venv-floors
 
-.PHONY: demo test floors lint field soak bench clean
+.PHONY: demo test floors lint field conformance soak bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/holdback demo
@@ -22,6 +22,10 @@ lint: $(VENV)/.dev
 
 field: $(VENV)/.dev
 	$(BIN)/python -m tests.field
+
+# One module: make conformance ONLY=test_queue
+conformance: $(VENV)/.dev
+	$(BIN)/python -m tests.conformance $(ONLY)
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m tests.benchmarks

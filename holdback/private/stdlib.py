@@ -52,6 +52,7 @@ IMPORT: tuple[Any, str] = (importlib._bootstrap, "_find_and_load")
 THREAD_NAME: tuple[Any, str] = (threading, "_newname")
 FORK_EXEC: tuple[Any, str] = (_posixsubprocess, "fork_exec")
 THREAD_COUNT: tuple[Any, str] = (_thread, "_count")
+JOINABLE_THREAD: tuple[Any, str] = (_thread, "start_joinable_thread")  # since 3.13
 TEMPORARY_NAMES: tuple[Any, str] = (tempfile, "_get_candidate_names")
 RLOCK_IS_OWNED, RLOCK_SAVE, RLOCK_RESTORE = "_is_owned", "_release_save", "_acquire_restore"
 RLOCK_DEPTH = "_recursion_count"  # since 3.11.6

@@ -62,6 +62,17 @@ def _tls_patches() -> list[Patch]:
     return [refuse(tls, verb, f"uses a socket ({verb})") for verb in ("send", "write", "read")]
 
 
+def _unnamed_semaphore(_: Task, real: Any, *args: Any, ctx: Any) -> None:
+    real(*args, ctx=sys.modules["multiprocessing"].get_context("fork"))
+
+
+@register("multiprocessing.synchronize")
+def _semaphore_patches() -> list[Patch]:
+    """Only one for forked children loses its name at once. Any other would outlive the test."""
+    semaphore = sys.modules["multiprocessing.synchronize"].SemLock
+    return [simulate(semaphore, "__init__", _unnamed_semaphore)]
+
+
 @register("socket")
 def _patches() -> list[Patch]:
     verbs = "connect connect_ex bind sendto sendmsg send sendall recv recv_into recvfrom".split()
@@ -73,5 +84,10 @@ def _patches() -> list[Patch]:
         refuse(socket, "socketpair", "opens a pair of sockets"),
         *(refuse(os, name, f"starts a process (os.{name})") for name in spawns),
         refuse(*stdlib.FORK_EXEC, "starts a process", "Make each process a node."),
+        *(
+            refuse(*place, "starts a real thread", "Use threading.Thread, which is.")
+            for place in [stdlib.JOINABLE_THREAD]
+            if hasattr(*place)
+        ),
         refuse(subprocess.Popen, "__init__", "starts a subprocess"),
     ]

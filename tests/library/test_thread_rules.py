@@ -180,6 +180,10 @@ def test_the_helper_processes_of_multiprocessing_are_refused():
         simulate(lambda _: multiprocessing.util.spawnv_passfds(command[0], command, []))
 
 
+def test_a_lock_of_multiprocessing_needs_no_helper_process():
+    assert simulate(lambda _: multiprocessing.get_context("spawn").Lock().acquire())
+
+
 def test_a_call_is_the_main_thread():
     seen = simulate(lambda _: the_main_thread())
     assert seen == ((True, "MainThread", True, True), (False, "MainThread", True, True), True)
