@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 FLOORS := .venv-floors
+# Many tests start an interpreter, and each would compile the library anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test floors lint field conformance soak bench clean
 

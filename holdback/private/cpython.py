@@ -11,12 +11,14 @@ import _thread
 import ctypes
 import gc
 import inspect
+import operator
 import struct
 import sys
 import sysconfig
 import types
 import weakref
 from collections.abc import Callable, Iterator
+from itertools import compress, repeat
 from typing import Any
 
 from holdback.private.checks import PYTHON, checking, expect
@@ -182,8 +184,9 @@ def local_arguments(local: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
 
 def bound_builtins(wanted: Callable[[Any], bool]) -> Iterator[Any]:
     """Every live method of a C type that was bound, as in ``now = datetime.now``."""
-    builtin = types.BuiltinFunctionType
-    return (item for item in gc.get_objects() if type(item) is builtin and wanted(item))
+    everything = gc.get_objects()
+    are_builtins = map(operator.is_, map(type, everything), repeat(types.BuiltinFunctionType))
+    return filter(wanted, compress(everything, are_builtins))
 
 
 def raise_in_thread(ident: int, error: type[BaseException]) -> None:

@@ -65,22 +65,20 @@ def _patches() -> list[Patch]:
     return [intercept(*stdlib.IMPORT, _import), rebind(builtins, "__import__", _import_statement)]
 
 
-_patched_types: list[type] = [stdlib.Lock, stdlib.RLock, SimpleQueue]
+_patched_types: tuple[type, ...] = (stdlib.Lock, stdlib.RLock, SimpleQueue)
 
 
 def rebind_methods_of(*types: type) -> None:
     """For patched types written in C, whose methods a program may have bound beforehand."""
-    _patched_types.extend(types)
+    global _patched_types
+    _patched_types += types
 
 
 def _needs_rebinding(method: Any) -> bool:
-    owner = method.__self__
-    if isinstance(owner, type):
+    kind = type(owner := method.__self__)
+    if issubclass(kind, type):
         return issubclass(owner, datetime) and method.__name__ in ("now", "utcnow")
-    return isinstance(owner, tuple(_patched_types)) and method.__name__ not in (
-        "locked",
-        "_at_fork_reinit",
-    )
+    return issubclass(kind, _patched_types) and method.__name__ not in ("locked", "_at_fork_reinit")
 
 
 def _rebind(method: Any) -> Patch:

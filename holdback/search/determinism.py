@@ -14,7 +14,7 @@ def _verdict(outcome: Outcome) -> str:
 
 
 def _likely_cause(definition: Definition, first: Outcome, second: Outcome, index: int) -> str:
-    one, other = (sorted(map(str, each.trace[index:])) for each in (first, second))
+    one, other = (sorted(map(repr, each.trace[index:])) for each in (first, second))
     if one and one == other:
         return (
             "The same steps came in another order, so the likely cause is the order of a set "
@@ -22,9 +22,9 @@ def _likely_cause(definition: Definition, first: Outcome, second: Outcome, index
         )
     if cause := suspects.likely_cause(definition, first.script(), index):
         return cause
-    point = first.trace[index].point if index < len(first.trace) else None
-    if point is not None and point.store:
-        return f"The likely cause is the {point.store} server's own clock or randomness."
+    for a, b in zip(first.trace[index : index + 1], second.trace[index:], strict=False):
+        if a.point.store and a.what == b.what and a.result != b.result:
+            return f"The likely cause is the {a.point.store} server's own clock or randomness."
     return "Nothing that the program used before that step was seen to differ."
 
 

@@ -21,7 +21,7 @@ from holdback.process.memory.mentions import Mention, mentions
 from holdback.process.memory.oracles import ABSENT, Scope, lookups, root_of
 from holdback.process.memory.owners import Owner
 
-_SCALARS = (bool, int, float, str, bytes)
+_SCALARS = (bool, int, float, str, bytes, itertools.count)
 _METHODS = (types.FunctionType, types.MethodDescriptorType)
 _MOST_CALLS = 200_000
 _NATIVE = "is native code, whose state, clock and randomness holdback cannot reach"

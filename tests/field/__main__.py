@@ -1,12 +1,10 @@
-"""`make field`: every case must reach its verdict within 300 runs, for each of three seeds."""
+"""`make field`: every case must reach its verdict within its runs, for each of its seeds."""
 
 import sys
 
 import conftest  # noqa: F401  (dummy credentials)
 from tests.field.cases import CASES
 from tests.searches import fresh_processes, judge
-
-RUNS, SEEDS = 300, 3
 
 
 def main():
@@ -15,7 +13,7 @@ def main():
     for case in cases:
         case.install()
     with fresh_processes() as pool:
-        jobs = [pool.submit(judge, case, RUNS, range(SEEDS)) for case in cases]
+        jobs = [pool.submit(judge, case, case.runs, range(case.seeds)) for case in cases]
         for case, job in zip(cases, jobs, strict=True):
             verdicts = job.result()
             seen = ", ".join(f"{each.verdict or 'passes'} ({each.runs} runs)" for each in verdicts)

@@ -17,24 +17,44 @@ class Case(NamedTuple):
     verdict: str | None
     # The machine's own `steps` are replayed, in place of a search.
     is_replayed: bool = False
+    # Other releases that it needs. With none, it is installed without its dependencies.
+    needs: str = ""
+    runs: int = 300
+    seeds: int = 3
 
     def __str__(self):
         return f"{self.release.replace('==', ' ')}: {self.machine}"
 
+    @property
+    def folder(self):
+        return FOLDER / sys.implementation.cache_tag / self.release / "site-packages"
+
     def install(self):
-        target = FOLDER / self.release
-        if not target.exists():
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
-            subprocess.run([*pip, "--target", target, self.release], check=True)
+        if not self.folder.exists():
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-warn-conflicts"]
+            others = self.needs.split() or ["--no-deps"]
+            subprocess.run([*pip, "--target", self.folder, self.release, *others], check=True)
 
     def load(self):
         """For a process of its own, since it settles which release gets imported."""
-        sys.path.insert(0, str(FOLDER / self.release))
+        sys.path.insert(0, str(self.folder))
         package = self.release.partition("==")[0].replace("-", "_")
         return getattr(importlib.import_module(f"tests.field.{package}_machine"), self.machine)
 
 
+def service(release, needs, *machines):
+    """An ordinary program, on two nodes with crashes. Each machine comes with its verdict."""
+    return [Case(release, *each, needs=needs, runs=200, seeds=1) for each in machines]
+
+
 CASES = [
+    *service("django==5.2.20", "sqlparse", ("Shop", None), ("Oversells", "nothing_is_oversold")),
+    *service("fastapi==0.170.9", "httpx", ("Bank", None), ("Overdraws", "nothing_is_overdrawn")),
+    *service(
+        "flask-sqlalchemy==3.1.1", "flask", ("Votes", None), ("LosesVotes", "no_vote_is_lost")
+    ),
+    *service("celery==5.7.0", "kombu", ("Eager", None), ("Workers", None)),
+    Case("celery==5.7.0", "EagerInThreads", "RuntimeError", needs="kombu"),
     Case("s3-locks==0.1.0", "CreatesOnce", "each_value_is_created_once"),
     Case("s3-locks==0.1.0", "OneClient", None),
     Case("s3-locks==0.1.0", "LostReplies", "someone_holds_a_taken_lock"),

@@ -6,7 +6,6 @@ import sqlite3
 from types import SimpleNamespace
 
 import pytest
-import sqlalchemy
 
 from holdback import Escape, call, restart
 from tests.helpers import machine, results, simulate
@@ -170,6 +169,7 @@ def test_a_connection_that_only_reads_stays_so_and_sees_the_copy(real):
 
 
 def test_an_engine_whose_pool_was_filled_at_import(real):
+    sqlalchemy = pytest.importorskip("sqlalchemy")
     engine = sqlalchemy.create_engine(f"sqlite:///{real.path}")
 
     def add(_):

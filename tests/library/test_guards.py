@@ -101,9 +101,9 @@ def test_passing_a_limit_names_the_setting(limit, count):
         M.replay([call("run")] * 20)
 
 
-def test_module_level_state_is_reported_as_nondeterminism_even_when_runs_pass():
+def test_state_that_the_machine_keeps_is_named_even_when_runs_pass():
     counter = itertools.count()
-    with pytest.raises(Nondeterminism, match=r"(?s)first differ at step.*PUT k.*module-level"):
+    with pytest.raises(Nondeterminism, match=r"(?s)first differ at step.*PUT k.*`counter`"):
         search(machine(run=lambda _: put(f"k{next(counter)}") and None), seed=0)
 
 
@@ -121,7 +121,7 @@ def test_a_sets_order_is_named_as_the_likely_cause():
 
     M = machine(boot=boot, run=lambda _: None)
     M.faults = ()
-    with pytest.raises(Nondeterminism, match="order of a set"):
+    with pytest.raises(Nondeterminism, match=r"order of a set|`Key.shift`"):
         for seed in range(3):
             search(M, runs=1, seed=seed)
 

@@ -193,25 +193,27 @@ class Cycle:
 
 
 class Finalised(Cycle):
-    count = 0
+    def __init__(self, log):
+        super().__init__()
+        self.log = log
 
     def __del__(self):
-        Finalised.count += 1
+        self.log.append("finalised")
 
 
 @pytest.mark.parametrize(("growth", "is_spared"), [(2, True), (3, False)])
 def test_garbage_is_collected_within_a_run_that_grows(monkeypatch, growth, is_spared):
     monkeypatch.setattr(garbage, "_peak_memory", lambda: peak[0])
-    peak, Finalised.count = [100], 0
+    peak, log = [100], []
 
     def run(_):
         peak[0] *= growth
         garbage.collector.watch_memory()
-        watched = weakref.ref(Finalised())
+        watched = weakref.ref(Finalised(log))
         for _ in range(20_000):
             Cycle()
         left = sum(type(each) is Cycle for each in gc.get_objects())
-        return left < 5000, watched() is not None, not Finalised.count
+        return left < 5000, watched() is not None, not log
 
     assert simulate(run) == (True, is_spared, is_spared)
-    assert Finalised.count == 1
+    assert log == ["finalised"]

@@ -175,7 +175,7 @@ def test_the_server_is_never_behind_what_a_node_has_read():
 
 def test_time_that_cannot_be_simulated_shows_as_nondeterminism():
     M = machine(look=transaction("SELECT 'now'::timestamptz"))
-    with pytest.raises(Nondeterminism, match="database server"):
+    with pytest.raises(Nondeterminism, match="PostgreSQL server"):
         search(M, runs=5, seed=0)
 
 

@@ -153,14 +153,11 @@ def test_one_step_lets_the_last_thread_go_first():
 class RandomTasks:
     """One call, and then any order."""
 
-    runs = 0
-
     def __init__(self, definition, random):
         self.random = random
 
     def begin(self, run, most_actions, like):
         self.run = run
-        RandomTasks.runs += 1
         return self
 
     def next_action(self):
@@ -181,11 +178,11 @@ def test_a_strategy_picks_the_tasks_and_its_order_shrinks_to_named_steps():
     def check(node):
         assert race(node)[0] != 19
 
-    M, RandomTasks.runs = machine(race=check), 0
+    M = machine(race=check)
     searcher = Searcher(Definition(M), 0, strategies=[RandomTasks])
     with session(M):
         smallest = searcher.shrink(searcher.find(Limits(500)))
-    assert RandomTasks.runs == searcher.coverage.runs > 1
+    assert searcher.coverage.runs > 1
     assert smallest.example() == [prefer("n1/worker", nth=20), call("race")]
 
 

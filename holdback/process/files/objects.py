@@ -11,14 +11,15 @@ import os
 import weakref
 from typing import Any
 
-from holdback.core.patching import Patch, register
+from holdback.core.context import active
+from holdback.core.patching import Patch, register, replace
 from holdback.core.scheduler import Task
 from holdback.core.view import wake_all
 from holdback.private.files import is_being_finalised
 from holdback.process.files import access, kernel
 from holdback.process.files.descriptor_calls import WRITES, closing
 from holdback.process.files.disks import Disks
-from holdback.process.files.dispatch import handle
+from holdback.process.files.dispatch import during_runs, handle
 from holdback.process.files.path_calls import open_path
 
 _fileno = io.FileIO.fileno
@@ -151,17 +152,36 @@ def _restore(text: Any, write_through: bool, position: int | None) -> None:
             text.seek(position)
 
 
+def _patch(kind: type, name: str, handler: Any) -> Patch:
+    """Checks read files at every step, so theirs go straight through while nothing is copied."""
+
+    def make(real: Any) -> Any:
+        handled = during_runs(handler, real)
+
+        def method(file: Any, /, *args: Any, **kwargs: Any) -> Any:
+            disks = Disks.current
+            if disks is None or not (
+                active.task or disks.overlay.merged or disks.machine.descriptors
+            ):
+                return real(file, *args, **kwargs)
+            return handled(file, *args, **kwargs)
+
+        return handled if (kind, name) == (io.FileIO, "close") else method
+
+    return replace(kind, name, make)
+
+
 @register("io")
 def _patches() -> list[Patch]:
     bind = functools.partial
     return [
         handle(io.FileIO, "__init__", _open),
-        *(handle(io.FileIO, name, bind(_on_raw, name, verb)) for name, verb in _RAW.items()),
+        *(_patch(io.FileIO, name, bind(_on_raw, name, verb)) for name, verb in _RAW.items()),
         *(
-            handle(kind, name, bind(_on_buffer, name))
+            _patch(kind, name, bind(_on_buffer, name))
             for kind in _BUFFERS
             for name in _BUFFERED.split()
             if name in vars(kind)
         ),
-        *(handle(io.TextIOWrapper, name, _on_text) for name in _TEXT.split()),
+        *(_patch(io.TextIOWrapper, name, _on_text) for name in _TEXT.split()),
     ]

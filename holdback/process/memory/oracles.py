@@ -5,7 +5,7 @@ import inspect
 import logging
 import sys
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -105,6 +105,13 @@ class Oracles:
         self._seen: dict[int, object] = {}
         self._followed: dict[tuple[int, int], object] = {}
         self._keeps_to_itself = ByClass(_keeps_to_itself)
+
+    def keep_only(self, lasting: Container[int]) -> None:
+        """Lets go of a run's own objects, whose finalisers must not wait for the search to end."""
+        if self.alive or self._seen or self._followed:
+            self.whole = {key: each for key, each in self.whole.items() if key in lasting}
+            self.keys = {key: each for key, each in self.keys.items() if key in lasting}
+            self.alive, self._seen, self._followed = [], {}, {}
 
     def add(self, scope: Scope) -> None:
         for mention in mentions(scope.code):

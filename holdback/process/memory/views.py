@@ -1,6 +1,7 @@
 """One run's memory: each process's own state of the parts that it has changed."""
 
 import contextlib
+import copy
 import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -231,7 +232,9 @@ class Views:
             self.notice(everything=False)
             for name in self.private_modules():
                 sys.modules.pop(name, None)
-            made = [self.views.copy(), self.set_up, self.resident, self.made, self.oracles]
+            made = [self.views.copy(), self.set_up, self.resident, self.made]
+            made.append(copy.copy(self.oracles))
+            self.oracles.keep_only(self.heap.census.seen)
             self.views = dict.fromkeys(self.views, View())
             self.set_up = self.resident = View()
             self.machine, self.owned, self.oracles = None, list, Oracles()

@@ -1,0 +1,59 @@
+"""Celery: a job gives its result, run eagerly or by a worker."""
+
+import threading
+
+from celery import Celery
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import invariant, precondition, rule
+
+from holdback import Simulation
+
+app = Celery("jobs", broker="memory://", backend="cache+memory://")
+
+
+@app.task(name="double")
+def double(number):
+    return 2 * number
+
+
+@settings(stateful_step_count=8)
+class Eager(Simulation):
+    """One request at a time in each process, as under a server that forks."""
+
+    def __init__(self):
+        super().__init__()
+        self.nodes = [self.world.node(name, self.boot) for name in ("web1", "web2")]
+        self.jobs = [[], []]
+
+    def boot(self, node):
+        app.conf.task_always_eager = True
+
+    def is_free(self, node):
+        return all(job.done for job in self.jobs[node])
+
+    @precondition(lambda self: self.is_free(0) or self.is_free(1))
+    @rule(node=st.integers(0, 1))
+    def job(self, node):
+        if self.is_free(node):
+            self.jobs[node].append(self.nodes[node].call(lambda _: double.delay(21).get()))
+
+    @invariant()
+    def results_are_right(self):
+        assert all(job.result == 42 for jobs in self.jobs for job in jobs if job.returned)
+
+
+class EagerInThreads(Eager):
+    """An eager job forbids `get` through a global, and so forbids it to every other thread."""
+
+    def is_free(self, node):
+        return True
+
+
+class Workers(Eager):
+    faults = ("crash",)
+
+    def boot(self, node):
+        app.conf.broker_transport_options = {"polling_interval": 10}
+        worker = app.WorkController(pool="solo", without_heartbeat=True, without_mingle=True)
+        threading.Thread(target=worker.start, daemon=True).start()
