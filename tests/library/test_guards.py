@@ -121,7 +121,7 @@ def test_a_sets_order_is_named_as_the_likely_cause():
 
     M = machine(boot=boot, run=lambda _: None)
     M.faults = ()
-    with pytest.raises(Nondeterminism, match=r"order of a set|`Key.shift`"):
+    with pytest.raises(Nondeterminism, match=r"order of a set|`shifts`"):
         for seed in range(3):
             search(M, runs=1, seed=seed)
 

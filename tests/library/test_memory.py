@@ -359,7 +359,7 @@ def test_nondeterminism_names_a_native_object(modules):
     )
     pytest.importorskip("numpy")
     jitter = importlib.import_module("jitter")
-    with pytest.raises(Nondeterminism, match=r"(?s)`RNG`, at .*jitter.py:3.*native code"):
+    with pytest.raises(Nondeterminism, match=r"(?s)`RNG.random`, at .*jitter.py:3.*native code"):
         search(machine(run=lambda _: time.sleep(jitter.pause())), seed=0)
 
 

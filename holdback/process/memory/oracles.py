@@ -137,6 +137,8 @@ class Oracles:
     def _add_mention(self, scope: Scope, mention: Mention) -> None:
         holder, key, value = root_of(scope, mention)
         label = mention.name
+        if scope.code.co_filename == "<string>":  # generated, as a dataclass's __init__ is
+            label = f"a default in {scope.globals.get('__name__')}"
         self._share_key(holder, key, label)
         receiver = ABSENT
         for name in mention.attributes:
