@@ -8,7 +8,7 @@ something else has happened. Past a long turn, its place in the code alone count
 from types import FrameType
 from typing import Any, Protocol
 
-from holdback.core import progress
+from holdback.core import frames, progress
 from holdback.core.clock import SECOND, Clock
 
 # In steps. The clock's readings are counted apart, because libraries make their own.
@@ -21,6 +21,8 @@ _READINGS_PER_STEP = 4
 _NAP_SHARE, _SHORTEST_NAP = 0.25, 0.0001
 # Nanoseconds that a look takes once the clocks drift. No counter makes that jump with them.
 _LOOK_TAKES = 7000
+# Of one access to memory in a row, this many are points. At four times that, it may be polling.
+MOST_ACCESSES = 50
 
 
 class _Task(Protocol):
@@ -45,12 +47,13 @@ class Streak:
     """What a task has done since it last blocked, or changed a store."""
 
     __slots__ = (
-        *("_began", "_drift", "_idleness", "_seen", "_spared", "_work"),
+        *("_at_access", "_began", "_drift", "_idleness", "_seen", "_spared", "_work"),
         *("is_timed", "left", "readings"),
     )
 
     def __init__(self, idleness: Idleness) -> None:
         self._idleness = idleness
+        self._at_access: dict[str, object] = {}
         self.reset()
 
     def reset(self) -> None:
@@ -90,6 +93,22 @@ class Streak:
             self._spared = self._work + idleness.long_turn
         else:
             self.left, self.readings = _GLANCE - 1, SLICE - _GLANCE + 1
+
+    def look_at_access(self, task: _Task, name: str, count: int, was_any_held: bool) -> None:
+        """For a loop with no other point in it, such as a spin lock's."""
+        if (
+            count < 4 * MOST_ACCESSES
+            or self.is_timed
+            or (count % 8 if count < 1024 else count % 256)
+        ):
+            return
+        stack = [frame for frame in task.live_frames() if frames.is_program(frame)]
+        # Without a hold, only what the watchdog would park: probes must not change a run.
+        if stack and (was_any_held or progress.only_reads(stack[-1])):
+            state, earlier = progress.state(stack), self._at_access.get(name)
+            self._at_access[name] = state
+            if state is not None and state == earlier:
+                self.park(task)
 
     def park(self, task: _Task, waited: float | None = None) -> None:
         nap = (

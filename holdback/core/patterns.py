@@ -1,6 +1,7 @@
 """Names for points: ``node: what`` or ``node/task: what``, with ``*`` for any text."""
 
 import functools
+import re
 
 from holdback.core.points import REPLY
 from holdback.core.trace import Event
@@ -42,10 +43,14 @@ class Pattern:
         self.at_its_reply = f"{who}: {REPLY}{what}"
         self.on_any_node = f"*/{task or '*'}: {what}"
         self._node, self._task, self._what = _Glob(node), _Glob(task or "*"), _Glob(what)
+        self.what, self.is_exact, self.matches_operation = what, "*" not in what, self._what.matches
+        # Which accesses are points depends on what a search has learned, so `*` alone means none.
+        self.names_memory = bool(re.fullmatch(r"(?:read|write) .+ in \S+", what))
 
     def matches(self, event: Event) -> bool:
         return (
             self._what.matches(event.what)
+            and (self.names_memory or event.point.kind != "memory")
             and self._node.matches(event.node)
             and self._task.matches(event.task)
         )

@@ -8,8 +8,8 @@ from holdback.core.regions import Regions, overlap
 
 # call: a client's, on a node.  request: to a remote store.  statement: to a store that runs in
 # the process.  lock: taking one.  sync: any other use of a lock, event, queue or future.
-# task: a thread or coroutine starts, resumes or wakes.
-Kind = Literal["call", "request", "statement", "file", "lock", "sync", "task"]
+# task: a thread or coroutine starts, resumes or wakes.  memory: an access that threads share.
+Kind = Literal["call", "request", "statement", "file", "lock", "sync", "task", "memory"]
 # request: before the operation takes effect.  reply: before its caller hears of that.
 # after: just after a local operation.  landing: the effect of a request whose caller is gone.
 Phase = Literal["request", "reply", "after", "landing"]
@@ -48,7 +48,7 @@ class Point:
         self.site = site
         # The request faults that apply here. "error" is among them exactly if there are errors.
         self.faults, self.errors = faults, errors
-        # Housekeeping, which a report folds away.
+        # Housekeeping, which a report folds away; for memory, a library's own.
         self.is_routine = is_routine
         # Shared by the phases of one request or call, and unique in the run. Otherwise 0.
         self.request = request

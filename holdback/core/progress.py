@@ -20,7 +20,7 @@ _SCALARS = (bool, int, float, str, bytes, type(None))
 _NUMBERS = (int, float)
 _READS_ONLY = (
     *("LOAD_", "POP_", "JUMP", "COMPARE_OP", "IS_OP", "CONTAINS_OP", "TO_BOOL", "NOP"),
-    *("UNARY_NOT", "BINARY_SUBSCR", "NOT_TAKEN", "EXTENDED_ARG"),
+    *("UNARY_NOT", "BINARY_SUBSCR", "NOT_TAKEN", "EXTENDED_ARG", "COPY", "BUILD_TUPLE"),
 )
 
 

@@ -117,6 +117,7 @@ class Task:
         nth = process.started[name] = process.started.get(name, 0) + 1
         self.identity = Identity(process.node, process.life, name, nth)
         self.id = scheduler.new_number()
+        scheduler.identities[self.id] = self.identity
         # Whose steps it takes now: a pool's worker or an event loop takes its work's in turn.
         self.name, self.lane = name, self.id
         self.untraced = _Depth()
@@ -138,6 +139,10 @@ class Task:
         # Handlers that it has yet to run: at its next wait, request or statement, or at its end.
         self.interrupts: list[Callable[[], None]] = []
         self.streak = idleness.Streak(scheduler.idleness)
+        # How often it has made each access to memory, since its last other point or hold.
+        self._accesses: dict[str, int] = {}
+        # The locks that it has taken for the program.
+        self.locks: list[object] = []
         self.greenlet = greenlet(self._main, scheduler.driver)
         self._body, self._runs = body, body is not None
         self._last_point = NOWHERE
@@ -197,6 +202,8 @@ class Task:
             self.spend(scheduler.clock.work())
         if scheduler.is_preparing:
             return event
+        if self._accesses:
+            self._accesses.clear()
         self._last_point, streak = point, self.streak
         streak.readings = 0
         if point.store:
@@ -227,6 +234,31 @@ class Task:
         scheduler.record(event)
         if self.interrupts and point.store:
             self.take_interrupts()
+        return event
+
+    def access(self, name: str, point: Point | None) -> Event | None:
+        """``reach``, for memory. Unless the task is held here, the run is as it would have been."""
+        count = self._accesses[name] = self._accesses.get(name, 0) + 1
+        if count > idleness.MOST_ACCESSES:
+            self.streak.look_at_access(self, name, count, bool(self.scheduler.traps.fired))
+            return None
+        if point is None:
+            return None
+        scheduler, traps = self.scheduler, self.scheduler.traps
+        event = Event("point", self.process.node, self.name, self.lane, name, point)
+        if scheduler.shows_memory:
+            event.source = frames.program_source(sys._getframe())
+        traps.arrivals.append(event)
+        if (traps.next_departure or traps.armed) and traps.catch(self, event):
+            self.held_at = point
+            self.record("held", name, point=point)
+            with scheduler.in_mid_update(self):
+                self.suspend()
+            self._accesses.clear()
+        event.time = scheduler.clock.elapsed
+        if scheduler.shows_memory:
+            scheduler.unnumbered += 1
+            scheduler.record(event)
         return event
 
     def point(self, what: str, resource: Hashable = None, writes: bool = False) -> Event:
@@ -399,6 +431,11 @@ class Scheduler:
         self.clock, self.traps, self.picks = Clock(), Traps(), Picks()
         self.idleness = idleness.Idleness(self.clock, long_turn=max_steps // 2)
         self.trace: list[Event] = []
+        # Whether accesses to memory go in the trace, and how many have. They do not count as steps.
+        self.shows_memory, self.unnumbered = False, 0
+        # The tasks that are held at one, where their half-made change breaks a promise.
+        self._excused: set[Task] = set()
+        self.identities: dict[int, Identity] = {}
         # May hold tasks of dead processes, which are skipped.
         self.ready: deque[Task] = deque()
         # Every one of the run, dead or alive, oldest first.
@@ -513,7 +550,7 @@ class Scheduler:
                 self.observer(event)
         self.trace.append(event)
         self.heartbeat += 1
-        if len(self.trace) > self.max_steps:
+        if len(self.trace) - self.unnumbered > self.max_steps:
             self._exceeded("max_steps", self.max_steps, "steps")
 
     def _exceeded(self, setting: str, limit: int, what: str) -> None:
@@ -532,8 +569,25 @@ class Scheduler:
         if self.error is None:
             self.error = error
 
+    @property
+    def steps(self) -> int:
+        return len(self.trace) - self.unnumbered
+
+    @contextlib.contextmanager
+    def in_mid_update(self, task: Task) -> Iterator[None]:
+        """A promise is about what others make of a half-made change, not about that change."""
+        if self.error is None:
+            self.check()
+            if self.error is not None:
+                self.error = None
+                self._excused.add(task)
+        try:
+            yield
+        finally:
+            self._excused.discard(task)
+
     def check(self) -> None:
-        if self.invariants is None or self.error is not None:
+        if self.invariants is None or self.error is not None or self._excused:
             return
         task = active.task
         active.task = None

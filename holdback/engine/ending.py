@@ -56,11 +56,11 @@ def _comes_true(run: Run, check: Callable[[object], object], overdue: bool) -> b
     try:
         with run.memory.machines_code(check.__name__):
             result = check(run.machine)
-    except Exception:
+    except Exception as error:
         run.checks[check.__name__] = "broken" if overdue else "not yet"
         if not overdue:
             return False
-        run.outcome.check = check.__name__
+        run.broken = (check.__name__, error)
         raise
     finally:
         run.scheduler.phase, run.world.rule = "rule", ""
@@ -81,13 +81,13 @@ def _finish_in_overtime(run: Run, busy: list[Task], began: int) -> None:
     if not (isinstance(error, NeverFinishes) and run.definition.has_overtime):
         raise error
     lengths = [(each, len(each)) for each in (scheduler.trace, run.traps.arrivals)]
-    most_steps = len(scheduler.trace) + scheduler.max_steps * _OVERTIME_SHARE
+    most_steps = scheduler.steps + scheduler.max_steps * _OVERTIME_SHARE
     deadline = began + microseconds(machine.max_call_seconds)
     scheduler.idleness.reprieves += 1
     run.settle()
     while _unfinished(run):
         due = clock.next_due()
-        if due is None or due > deadline or len(scheduler.trace) > most_steps:
+        if due is None or due > deadline or scheduler.steps > most_steps:
             for events, length in lengths:
                 del events[length:]
             run.traps.fired[:] = [p for p in run.traps.fired if p.arrival < lengths[1][1]]
@@ -106,7 +106,7 @@ def end(run: Run, unmatched: Callable[[], bool] = bool) -> None:
     longest = max((within for _, within in checks), default=_DEFAULT_PATIENCE)
     patience = microseconds(max(longest, _LEAST_PATIENCE))
     began, faults, timers = clock.elapsed, -1, 0
-    most_steps = len(scheduler.trace) + min(_LONG_WAIT, scheduler.max_steps // 2)
+    most_steps = scheduler.steps + min(_LONG_WAIT, scheduler.max_steps // 2)
     limit = began + microseconds(min(_LINGER, longest))
     linger = max((due for due in clock.pending() if due <= limit), default=began)
     disturbed = False
@@ -125,7 +125,7 @@ def end(run: Run, unmatched: Callable[[], bool] = bool) -> None:
         busy, cycle = _unfinished(run), run.cycle()
         spinning = any(task.process.alive for task in scheduler.idleness.parked)
         tired = waited >= patience and (timers >= _SPARE_TIMERS or spinning)
-        gave_up = due is None or tired or len(scheduler.trace) > most_steps
+        gave_up = due is None or tired or scheduler.steps > most_steps
         if cycle and (gave_up or any(waited >= microseconds(within) for _, within in checks)):
             raise run.deadlock(cycle)
         if busy and gave_up:

@@ -26,6 +26,7 @@ from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.run import Over, Run
 from holdback.private import hypothesis
+from holdback.process.accesses.current import accesses
 from holdback.process.memory.current import memory
 
 
@@ -34,19 +35,32 @@ def execute(
     direct: Callable[[Run], None],
     detailed: bool = False,
     thorough: bool = False,
+    traced: bool = False,
 ) -> Outcome:
     """One run in a new world. ``direct`` takes the steps, and ends the run.
 
     It is called again if the run turns out to have let one process see another's memory.
+    A traced run learns what threads share. It is slow, and may keep objects alive for longer.
     """
     frames.trust(definition.trusted)
     while True:
-        outcome, is_spoilt = _execute(definition, direct, detailed, thorough)
+        accesses.prepare(traced)
+        outcome, is_spoilt = _execute(
+            definition, _traced(direct) if traced else direct, detailed, thorough
+        )
         if outcome.error is not None and not hypothesis.is_failure(outcome.error):
             raise outcome.error
         if not is_spoilt:
             return outcome
         thorough = True
+
+
+def _traced(direct: Callable[[Run], None]) -> Callable[[Run], None]:
+    def traced(run: Run) -> None:
+        with accesses.traced(run.memory):
+            direct(run)
+
+    return traced
 
 
 def _execute(
@@ -111,12 +125,15 @@ def _conclude(run: Run) -> None:
         outcome.stale.append((last, reason))
     else:
         outcome.error = error
+        if run.broken is not None and run.broken[1] is error:
+            outcome.check = run.broken[0]
     while error is not None:
         error = without_our_frames(error).__cause__
     outcome.fired, outcome.arrivals, outcome.repeated = traps.fired, traps.arrivals, traps.repeated
     outcome.last_picks, outcome.used_randomness = scheduler.picks.take(), scheduler.used_randomness
     outcome.calls = [(call.name, call.returned) for call in run.world.calls]
-    outcome.shared = run.memory.conclude()
+    outcome.shared, outcome.identities = run.memory.conclude(), scheduler.identities
+    outcome.unexplored = accesses.unexplored
     outcome.seconds = run.clock.elapsed / SECOND
     for placed in traps.fired:
         placed.task, placed.in_flight = None, []

@@ -29,6 +29,8 @@ def shape(what: str, words: set[str]) -> str:
 
 def names(event: Event, words: set[str]) -> list[str]:
     """Names that match the point, the most lasting first."""
+    if event.point.kind == "memory":
+        return [f"{who}: {event.what}" for who in (event.node, f"{event.node}/{event.task}")]
     general = shape(event.what, words)
     forms = [general]
     if len(general) > _LONGEST:

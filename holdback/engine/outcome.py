@@ -9,6 +9,7 @@ from typing import Any
 
 from holdback.core import frames
 from holdback.core.patterns import pattern
+from holdback.core.ready import Identity
 from holdback.core.steps import RequestFault, Step, Trap, call, hold, land_late, prefer, release
 from holdback.core.trace import Event
 from holdback.core.traps import Placed
@@ -51,6 +52,12 @@ class Outcome:
     calls: list[tuple[str, bool]] = field(default_factory=list)
     # The state in modules that the test itself used, and that all nodes therefore shared.
     shared: set[str] = field(default_factory=set)
+    # Attributes of the machine's own objects that threads used with no lock.
+    unexplored: set[str] = field(default_factory=set)
+    # By lane, for the lanes that are tasks.
+    identities: dict[int, Identity] = field(default_factory=dict)
+    # For each label given to Hypothesis's target(): the best score, and the actions taken by then.
+    scores: dict[str, tuple[float, int]] = field(default_factory=dict)
     faults: Counter[str] = field(default_factory=Counter)
     words: set[str] = field(default_factory=set)
     seconds: float = 0
@@ -63,6 +70,14 @@ class Outcome:
     # In a replay: some call had to wait for its precondition.
     delayed: bool = False
     notes: list[str] = field(default_factory=list)
+
+    def score(self, label: str, score: float) -> None:
+        if label not in self.scores or score > self.scores[label][0]:
+            self.scores[label] = (score, len(self.actions))
+
+    def comparable(self) -> list[Event]:
+        """What two runs of the same steps must agree on, whichever accesses were points."""
+        return [e for e in self.trace if e.point.kind != "memory" or e.kind == "held"]
 
     def signature(self) -> tuple[object, ...] | None:
         """Equal for two runs that broke the same promise."""

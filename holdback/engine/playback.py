@@ -14,9 +14,12 @@ from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.run import Run
 from holdback.errors import StaleExample
+from holdback.process.accesses.current import accesses
+
+_MOST_TRACINGS = 8
 
 
-class _Playback:
+class Playback:
     def __init__(self, steps: list[s.Step], patient: bool, brief: bool) -> None:
         self._steps = steps
         # Whether steps that cannot run yet wait for their chance, or are dropped.
@@ -25,7 +28,7 @@ class _Playback:
         self._brief = brief
         self._delayed: dict[int, tuple[s.call, str]] = {}
 
-    def direct(self, run: Run) -> None:
+    def take_all(self, run: Run) -> None:
         named = {step.rule for step in self._steps if isinstance(step, s.call)}
         for name, rule in run.definition.initializers.items():
             if name not in named and not rule.arguments:
@@ -38,6 +41,9 @@ class _Playback:
                 if isinstance(step, s.call):
                     raise
                 run.outcome.stale.append((step, str(error)))
+
+    def direct(self, run: Run) -> None:
+        self.take_all(run)
         if run.uninitialized:
             raise Unavailable(_not_initialized(run))
         if self._brief:
@@ -153,11 +159,26 @@ def play(
         if isinstance(step, s.call) and (problem := definition.mismatch(step)):
             return Outcome(stale=[(step, problem)])
 
+    targets = [pattern(step.target) for step in steps if isinstance(step, s.hold)]
+    in_memory = [each for each in targets if each.names_memory]
+    if accesses.want(in_memory):
+        learn_accesses(definition, steps)
+
     def direct(run: Run) -> None:
+        run.scheduler.shows_memory = detailed and bool(in_memory)
         with watch(run):
-            _Playback(steps, patient, brief).direct(run)
+            Playback(steps, patient, brief).direct(run)
 
     return execute(definition, direct, detailed, thorough)
+
+
+def learn_accesses(definition: Definition, steps: list[s.Step]) -> None:
+    """Traces the steps until that shows nothing new."""
+    for _ in range(_MOST_TRACINGS):
+        lessons = accesses.lessons
+        execute(definition, lambda run: Playback(steps, False, False).direct(run), traced=True)
+        if accesses.lessons == lessons:
+            return
 
 
 def stale_example(outcome: Outcome) -> StaleExample:

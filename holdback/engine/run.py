@@ -48,6 +48,8 @@ class Run:
         self._booted = False
         # How each promise stood when it was last checked, for the page.
         self.checks: dict[str, str] = {}
+        # The last promise that raised, and its error.
+        self.broken: tuple[str, BaseException] | None = None
 
     def build(self) -> None:
         machine = self.machine = self.definition.machine()
@@ -55,6 +57,7 @@ class Run:
             raise missing_init(type(machine))
         self._describe_to_memory(machine)
         hypothesis.draw_bundles_from(machine, self.backend.data)
+        hypothesis.on_target(self.backend.data, self.outcome.score)
         arguments = self.arguments = Arguments(machine, self.backend)
         self.outcome.words = arguments.words
 
@@ -73,6 +76,7 @@ class Run:
         nodes = self.world.nodes
         self.memory.machine, self.memory.methods = machine, self.definition.methods
         self.memory.owned = lambda: [vars(machine), *(node.boot for node in nodes.values())]
+        self.memory.apps = lambda: [app for node in nodes.values() for app in node.apps()]
 
     def applies(self, invariant: Any) -> bool:
         if self.uninitialized and not invariant.check_during_init:
@@ -91,8 +95,8 @@ class Run:
                 self.checks[name] = "broken"
                 failures.append((name, error))
         if failures:
-            self.outcome.check, first = failures[0]
-            raise first
+            self.broken = failures[0]
+            raise failures[0][1]
 
     def _check_invariants(self, only: list[Any] | None = None) -> None:
         machine, checked = self.machine, self.outcome.checked
@@ -103,8 +107,8 @@ class Run:
                     continue
                 checked.add(invariant.function.__name__)
                 result = invariant.function(machine)
-            except BaseException:
-                self.outcome.check = invariant.function.__name__
+            except BaseException as error:
+                self.broken = (invariant.function.__name__, error)
                 raise
             if result is not None:
                 raise returned_a_value(invariant.function, result)

@@ -12,6 +12,7 @@ from holdback.core.watchdog import Watchdog
 from holdback.errors import UsageError
 from holdback.private import cpython, stdlib
 from holdback.process import files
+from holdback.process.accesses.current import accesses
 from holdback.process.imports import EarlyBindings
 from holdback.process.memory.current import memory
 from holdback.process.memory.oracles import Scope
@@ -47,4 +48,5 @@ def session(machine: Any, readers: list[Scope] | None = None) -> Iterator[None]:
         for patch in early:
             patching.apply(patch)
         undo.enter_context(memory.session(readers))
+        undo.enter_context(accesses.session())
         yield

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import inspect
-import io
 import re
-import reprlib
 import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -13,12 +11,12 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar, overload
 
 from holdback.core import frames
-from holdback.core.addresses import hide_addresses
 from holdback.core.context import active
 from holdback.core.injected import is_injected
 from holdback.core.points import Point
 from holdback.core.scheduler import Process, Scheduler, Task, running_task
 from holdback.core.store import Store, hook
+from holdback.core.summary import summary
 from holdback.core.waits import unfinished
 from holdback.errors import UsageError
 from holdback.process.callers import task_point
@@ -33,30 +31,6 @@ Raises = type[BaseException] | tuple[type[BaseException], ...]
 
 # How long a supervisor takes to start a process that stopped by itself.
 _RESPAWN_SECONDS = 1
-
-
-class _Summary(reprlib.Repr):
-    def repr_dict(self, value: dict[Any, Any], level: int) -> str:
-        # One level is enough for a trace. Deeper down are the likes of a response's headers.
-        return super().repr_dict(value, min(level, 1))
-
-    # Before a long value is cut short, in the middle of an address.
-    def repr_str(self, value: str, level: int) -> str:
-        return super().repr_str(hide_addresses(value[:99] + value[99:][-99:]), level)
-
-    def repr_bytes(self, value: bytes, level: int) -> str:
-        hidden = hide_addresses((value[:99] + value[99:][-99:]).decode("latin-1"))
-        return super().repr_instance(hidden.encode("latin-1"), level)
-
-    def repr_instance(self, value: Any, level: int) -> str:
-        if isinstance(value, io.IOBase):
-            return "stream"
-        # Most reprs hold an address, which would differ between two runs of the same steps.
-        plain = value is None or isinstance(value, bool | float)
-        return super().repr_instance(value, level) if plain else type(value).__name__
-
-
-_summary = _Summary()
 
 
 class Call(Generic[T]):
@@ -74,7 +48,7 @@ class Call(Generic[T]):
 
     def __repr__(self) -> str:
         failed = f"failed with {type(self.error).__name__}" if self.error else "cut off"
-        over = f"returned {_summary.repr(self.result)}" if self.returned else failed
+        over = f"returned {summary(self.result)}" if self.returned else failed
         return f"<Call {self.name}: {over if self.done else 'running'}>"
 
 
@@ -157,7 +131,7 @@ class Node(Generic[App]):
                 raise
             error = raised
         event = task.reach(request.at("reply"))
-        event.result = f"raises {type(error).__name__}" if error else _summary.repr(result)
+        event.result = f"raises {type(error).__name__}" if error else summary(result)
         call.done, call.returned, call.result, call.error = True, error is None, result, error
         del self._running[call]
 
@@ -198,6 +172,11 @@ class Node(Generic[App]):
                 call.done = True
             self._process, self._booting = None, None
             self._app, self._queued, self._running = [], [], {}
+
+    def apps(self) -> list[App]:
+        """What boot has returned, in each life so far."""
+        lives = (each for each in self._scheduler.processes if each.node == self.name)
+        return self._app + [app for each in lives for app in each.data.get(Node, ())]
 
     def unfinished(self) -> list[Task]:
         return [self._booting] if self._booting else list(self._running.values())

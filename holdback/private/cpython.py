@@ -182,11 +182,9 @@ def local_arguments(local: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return args, first if is_kwargs and first is not None else {}
 
 
-def bound_builtins(wanted: Callable[[Any], bool]) -> Iterator[Any]:
-    """Every live method of a C type that was bound, as in ``now = datetime.now``."""
+def live_objects(kind: type) -> Iterator[Any]:
     everything = gc.get_objects()
-    are_builtins = map(operator.is_, map(type, everything), repeat(types.BuiltinFunctionType))
-    return filter(wanted, compress(everything, are_builtins))
+    return compress(everything, map(operator.is_, map(type, everything), repeat(kind)))
 
 
 def raise_in_thread(ident: int, error: type[BaseException]) -> None:

@@ -135,6 +135,20 @@ class Provider(HypothesisProvider):
         self._random = random
 
 
+class _Observations(dict[str, float]):
+    """Takes any number for each label, where Hypothesis takes one: a rule runs many times."""
+
+    def __init__(self, note: Callable[[str, float], None]) -> None:
+        self._note = note
+
+    def __setitem__(self, label: str, score: float) -> None:
+        self._note(label, score)
+
+
+def on_target(data: Any, note: Callable[[str, float], None]) -> None:
+    data.target_observations = _Observations(note)
+
+
 def test_case(provider: type[Provider], is_final: bool) -> tuple[Any, Any]:
     """The data that strategies draw from, and the context that ``assume`` and ``note`` need."""
     data = ConjectureData(random=Random(0), provider=provider)
@@ -149,7 +163,7 @@ with checking("hypothesis"):
     require_fields(RuleBasedStateMachine, "bundles", "names_to_values")
     require_fields(Bundle, "draw_references", "_transformations")
     require_fields(HypothesisProvider, "_local_constants", "_random")
-    require_fields(ConjectureData, "max_length", "hypothesis_runner")
+    require_fields(ConjectureData, "max_length", "hypothesis_runner", "target_observations")
     # If either moved, examples or seeds would be ignored in silence.
     _marked = hypothesis.seed(0)(hypothesis.example(0)(lambda: None))
     require(_marked, EXAMPLES, _SEED)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from datetime import datetime
 from queue import SimpleQueue
+from types import BuiltinFunctionType
 from typing import Any
 
 from holdback.core.context import is_simulating_thread
@@ -109,5 +110,6 @@ class EarlyBindings:
         if self._found_for != (subject, len(sys.modules)):
             self._found_for = (subject, len(sys.modules))
             self._patches = []
-            self._patches = [_rebind(m) for m in list(cpython.bound_builtins(_needs_rebinding))]
+            bound = list(filter(_needs_rebinding, cpython.live_objects(BuiltinFunctionType)))
+            self._patches = list(map(_rebind, bound))
         return self._patches

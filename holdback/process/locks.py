@@ -48,13 +48,17 @@ class _Locks(Store):
 
     def take(self, hold: _Hold) -> None:
         self.holds[id(hold.lock)] = hold
+        if hold.owner is not None and (hold.scoped or hold.taken_in):
+            hold.owner.locks.append(hold.lock)
         if hold.owner is not None and _Locks not in hold.owner.process.data:
             process = hold.owner.process
             process.data[_Locks] = True
             process.on_death.append(lambda: self._free(process))
 
     def give(self, lock: Any, kind: type) -> None:
-        self.holds.pop(id(lock), None)
+        hold = self.holds.pop(id(lock), None)
+        if hold is not None and hold.owner is not None and lock in hold.owner.locks:
+            hold.owner.locks.remove(lock)
         _GIVE[kind](lock)
         waiters = self.waiters.get(id(lock))
         while waiters:
@@ -232,7 +236,7 @@ def _release_fully(task: Task, _: Any, lock: Any) -> _Hold:
 
 
 def _restore(task: Task, _: Any, lock: Any, saved: _Hold) -> None:
-    _acquire(task, saved.lock, RLock, None, None, saved.scoped)
+    _acquire(task, saved.lock, RLock, None, None, True)
     task.scheduler.state(_Locks).holds[id(saved.lock)] = saved
 
 

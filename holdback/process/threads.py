@@ -26,6 +26,8 @@ _THREAD, _MAIN, _EXITING = "thread", "main thread", "exiting"
 _NO_KEYWORDS: dict[str, Any] = {}
 # Called with the parent and the child, for what a new thread inherits.
 on_start: list[Callable[[Task, Task], None]] = []
+# Called when all that one task has done comes before what another does next: at a start or a join.
+on_order: list[Callable[[Task, Task], None]] = []
 
 
 def name_of(function: Any) -> str:
@@ -57,7 +59,7 @@ def is_own_thread(task: view.Task) -> bool:
 def spawn_thread(task: Task, name: str, body: Callable[[], object]) -> Task:
     child = task.scheduler.spawn(task.process, name, body)
     child.data[_MAIN] = _main_thread(task)
-    for inherit in on_start:
+    for inherit in on_start + on_order:
         inherit(task, child)
     if task.scheduler.detailed:
         child.origin = program_source(sys._getframe()) or task.origin
@@ -199,6 +201,8 @@ def _join(real: Any, thread: threading.Thread, timeout: float | None = None) -> 
         if _is_running(thread):
             check_timeout(timeout)
             _wait_for(task, thread, timeout)
+        for note in on_order if timeout is None else ():
+            note(child, task)
 
 
 def _is_alive(real: Any, thread: threading.Thread) -> bool:

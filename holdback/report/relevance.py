@@ -52,6 +52,12 @@ def _scores(outcome: Outcome, trace: list[Event]) -> list[int]:
             score = _STORY if is_party or point.kind in ("lock", "statement") else _NOISE
         elif point.kind == "call":
             score = _NOISE if (point.phase, point.subject) == ("request", rule) else _STORY
+        elif point.kind == "memory":
+            score = (
+                _STORY
+                if regions.overlap(point.regions, topics)
+                else _CONTEXT * (not point.is_routine)
+            )
         elif point.phase != "request" or point.is_routine:
             score = _NOISE
         elif regions.overlap(point.regions, topics) or (is_party and point.regions):

@@ -23,6 +23,10 @@ class Coverage:
     returned: Counter[str] = field(default_factory=Counter)
     #: State in modules that all nodes shared, because the test itself uses it.
     shared: set[str] = field(default_factory=set)
+    #: Attributes of the machine's own objects that threads used with no lock.
+    unexplored: set[str] = field(default_factory=set)
+    #: The errors that ended a traced run, and did not come again without tracing.
+    cut_short: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, definition: Definition) -> "Coverage":
@@ -40,6 +44,7 @@ class Coverage:
         self.faults.update(outcome.faults)
         self.rules.update(a.step.rule for a in outcome.actions if isinstance(a.step, call))
         self.shared |= outcome.shared
+        self.unexplored |= outcome.unexplored
         self.checks.update(outcome.checked)
         self.calls.update(name for name, _ in outcome.calls)
         self.returned.update(name for name, returned in outcome.calls if returned)
@@ -60,6 +65,12 @@ class Coverage:
             lines.append(
                 f"shared by all nodes, since the test uses it: {', '.join(sorted(self.shared))}"
             )
+        if self.unexplored:
+            names = ", ".join(sorted(self.unexplored))
+            lines.append(f"races not explored, since the machine made it and not boot: {names}")
+        if self.cut_short:
+            names = ", ".join(sorted(self.cut_short))
+            lines.append(f"races on memory may be missed, since tracing them caused {names}")
         return lines
 
     def __str__(self) -> str:

@@ -14,7 +14,7 @@ def _verdict(outcome: Outcome) -> str:
 
 
 def _likely_cause(definition: Definition, first: Outcome, second: Outcome, index: int) -> str:
-    one, other = (sorted(map(repr, each.trace[index:])) for each in (first, second))
+    one, other = (sorted(map(repr, each.comparable()[index:])) for each in (first, second))
     if one and one == other:
         return (
             "The same steps came in another order, so the likely cause is the order of a set "
@@ -22,21 +22,23 @@ def _likely_cause(definition: Definition, first: Outcome, second: Outcome, index
         )
     if cause := suspects.likely_cause(definition, first.script(), index):
         return cause
-    for a, b in zip(first.trace[index : index + 1], second.trace[index:], strict=False):
+    for a, b in zip(
+        first.comparable()[index : index + 1], second.comparable()[index:], strict=False
+    ):
         if a.point.store and a.what == b.what and a.result != b.result:
             return f"The likely cause is the {a.point.store} server's own clock or randomness."
     return "Nothing that the program used before that step was seen to differ."
 
 
 def are_equal(first: Outcome, second: Outcome) -> bool:
-    one, other = ([event.key() for event in each.trace] for each in (first, second))
+    one, other = ([event.key() for event in each.comparable()] for each in (first, second))
     return one == other and first.signature() == second.signature()
 
 
 def compare(definition: Definition, first: Outcome, second: Outcome) -> None:
     """A failure that both runs have stands, with a note. So does an escape from either."""
     __tracebackhide__ = True
-    pairs = itertools.zip_longest(first.trace, second.trace)
+    pairs = itertools.zip_longest(first.comparable(), second.comparable())
     for index, (a, b) in enumerate(pairs):
         if a is None or b is None or a.key() != b.key():
             where = f"They first differ at step {index + 1}:\n  first:  {a!r}\n  second: {b!r}"
@@ -49,7 +51,7 @@ def compare(definition: Definition, first: Outcome, second: Outcome) -> None:
     for each in (first, second):
         if isinstance(each.error, Escape) and first.signature() != second.signature():
             raise each.error
-    source = next((e.source for e in second.trace[index : index + 1] if e.source), None)
+    source = next((e.source for e in second.comparable()[index : index + 1] if e.source), None)
     steps = "".join(f"\n  {step!r}," for step in first.example())
     account = (
         f"Two runs of the same steps were different. {where}\n"

@@ -16,7 +16,7 @@ from holdback.core.patterns import exact_name
 from holdback.core.trace import Event
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
-from holdback.engine.playback import play
+from holdback.engine.playback import learn_accesses, play
 from holdback.engine.run import Run
 from holdback.search.coverage import Coverage
 from holdback.search.searcher import Limits, is_an_artefact, is_thorough
@@ -72,6 +72,7 @@ class Exhaustive:
         plain = _Order(
             [step for step in example if not isinstance(step, s.Trap | s.release | s.prefer)]
         )
+        learn_accesses(self._definition, plain.steps)
         with contextlib.suppress(_Stop):
             # Level by level, so that the first failure is one with the fewest departures.
             for depth in range(departures + 1):
@@ -145,7 +146,8 @@ class Exhaustive:
         in_one_go = soonest > 0 and not isinstance(order.steps[soonest - 1], s.advance)
         is_idle = seen.alone[arrival] and in_one_go and not outcome.delayed
         released(with_trap(s.hold(_ANY)), soonest + self._is_skipped(is_idle, depth))
-        for restart in self._restarts([event.node] * (event.node in seen.nodes)):
+        can_crash = event.node in seen.nodes and point.kind != "memory"  # memory dies with it
+        for restart in self._restarts([event.node] * can_crash):
             crashed = with_trap(s.hold(_ANY)).inserting(soonest, restart)
             crashed = dataclasses.replace(crashed, place=soonest + 1)
             self._visit(crashed, depth)

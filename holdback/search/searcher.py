@@ -1,10 +1,9 @@
 """The search loop: explore until a run fails, then shrink it."""
 
 import functools
-import itertools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -15,12 +14,13 @@ from holdback.engine.executor import execute
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play
-from holdback.errors import LimitExceeded, NeverFinishes, Stuck, UsageError
+from holdback.errors import Escape, LimitExceeded, NeverFinishes, Stuck, UsageError
+from holdback.process.accesses.current import accesses
 from holdback.process.memory.current import memory
 from holdback.search import determinism, strategy
 from holdback.search.coverage import Coverage
 from holdback.search.shrinker import Shrinker
-from holdback.search.strategies import ROTATION
+from holdback.search.strategies import rotation
 
 # Passing runs with these numbers, and every hundredth, are run twice.
 _CHECKED_RUNS = (1, 2, 10, 30)
@@ -46,14 +46,15 @@ class Searcher:
         definition: Definition,
         seed: Any,
         progress: Callable[[str], None] = lambda _: None,
-        strategies: Sequence[strategy.MakeStrategy] = ROTATION,
+        strategies: strategy.MakeRotation = rotation,
     ) -> None:
         self.definition = definition
         self.seed = seed
         self.coverage = Coverage.of(definition)
         self._random = Random(seed if isinstance(seed, int) else repr(seed))
-        self._strategies = [make(definition, self._random) for make in strategies]
-        self._turns = itertools.cycle(self._strategies)
+        self._turns, self._learners = strategies(definition, self._random)
+        # Whether the last run was traced, and whether it showed more than was known.
+        self._was_traced = self._has_learned = False
         self._progress = progress
 
     @property
@@ -63,10 +64,29 @@ class Searcher:
     def explore(self, actions: int, like: Outcome | None = None) -> Outcome:
         direct = functools.partial(strategy.direct, next(self._turns), self._random, actions, like)
         definition = self.definition if like is None else for_replaying(self.definition, like)
-        outcome = execute(definition, direct, thorough=not like and is_thorough(self.coverage.runs))
-        for each in self._strategies:
+        runs, lessons = self.coverage.runs, accesses.lessons
+        is_due = runs < 3 or runs in (7, 19) or runs % 64 == 43
+        self._was_traced = not like and (is_due or self._has_learned)
+        outcome = execute(
+            definition, direct, False, not like and is_thorough(runs), self._was_traced
+        )
+        self._has_learned = accesses.lessons != lessons
+        if (
+            self._was_traced
+            and outcome.error
+            and not isinstance(outcome.error, Escape | UsageError)
+        ):
+            error, outcome = outcome.error, self._untraced(outcome)
+            if outcome.error is None:
+                self.coverage.cut_short.add(type(error).__name__)
+        for each in self._learners:
             each.learn(outcome)
         return outcome
+
+    def _untraced(self, traced: Outcome) -> Outcome:
+        """Tracing is slow, and delays some finalisers, so no verdict rests on it."""
+        self._was_traced = False
+        return play(self.definition, traced.script(), patient=False)
 
     def find(self, limits: Limits, between_runs: Callable[[], object] = bool) -> Outcome | None:
         """The first failing run."""
@@ -89,6 +109,8 @@ class Searcher:
                 return outcome
             if coverage.runs in _CHECKED_RUNS or coverage.runs % 100 == 0:
                 again = play(self.definition, outcome.script(), patient=False)
+                if self._was_traced and not determinism.are_equal(outcome, again):
+                    outcome = self._untraced(outcome)
                 determinism.compare(self.definition, outcome, again)
             self._progress(f"{coverage.runs:,} runs")
             between_runs()

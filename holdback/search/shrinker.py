@@ -1,5 +1,6 @@
 """Shrinks a failing run by editing its named steps: fewest faults first, then fewest steps."""
 
+import contextlib
 import dataclasses
 import itertools
 import time
@@ -14,6 +15,7 @@ from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play
 from holdback.search.pruning import Pruner
+from holdback.search.schedules import Schedule, with_fewer_holds, with_tasks_first
 
 Steps = list[s.Step]
 _MOST_SECONDS = 300
@@ -92,15 +94,16 @@ class Shrinker:
     def _is_spent(self) -> bool:
         return self._work > _MOST_WORK or time.monotonic() > self._deadline
 
-    def _play(self, steps: Steps) -> Outcome:
-        return play(self._definition, steps, patient=False, brief=not self.best.waited)
+    def _play(self, steps: Steps, watch: Any = contextlib.nullcontext) -> Outcome:
+        return play(self._definition, steps, False, not self.best.waited, watch)
 
-    def _fails(self, steps: Steps) -> Outcome | None:
+    def _fails(self, steps: Steps, schedule: Schedule | None = None) -> Outcome | None:
         key = repr([(step, step.tag) if isinstance(step, s.release) else step for step in steps])
+        key += repr(schedule.tags) if schedule else ""
         if key in self._tried or self._is_spent:
             return None
         self._tried.add(key)
-        outcome = self._play(steps)
+        outcome = self._play(steps, schedule.watch) if schedule else self._play(steps)
         self._work += len(outcome.trace) + 100
         self._tick(len(self.steps))
         return outcome if self.is_same_failure(outcome) else None
@@ -125,6 +128,12 @@ class Shrinker:
     def _attempt(self, steps: Steps) -> bool:
         return self.offer(self._fails(steps))
 
+    def _attempt_schedule(self, schedule: Schedule) -> bool:
+        return self.offer(self._fails(schedule.steps, schedule))
+
+    def _holds(self) -> int:
+        return sum(isinstance(step, s.hold | s.prefer) for step in self.steps)
+
     def _first(self, candidates: Callable[[], Iterator[Steps]]) -> bool:
         """Takes improvements from one pass until it has no more."""
         improved = False
@@ -138,7 +147,13 @@ class Shrinker:
             *(self._deleted_pairs, self._one_hold_instead),
         )
         while True:
+            if self._holds() > 3:
+                with_fewer_holds(lambda: Schedule.of(self.best, self.steps), self._attempt_schedule)
             self._delete()
+            if self._holds() > 2 and any(
+                map(self._attempt_schedule, with_tasks_first(self.best, self.steps))
+            ):
+                continue
             if any(self._first(each) for each in passes):
                 continue
             if not (self._first(self._simpler_values) | self._first(self._shorter_pauses)):
@@ -146,7 +161,12 @@ class Shrinker:
         return self.best
 
     def _delete(self) -> None:
-        for unwanted in (s.RequestFault, (s.crash, s.restart, s.outage, s.heal, s.skew), s.advance):
+        for unwanted in (
+            s.prefer,
+            s.RequestFault,
+            (s.crash, s.restart, s.outage, s.heal, s.skew),
+            s.advance,
+        ):
             self._attempt([step for step in self.steps if not isinstance(step, unwanted)])
         size = max(1, len(self.steps) // 2)
         while True:
@@ -257,6 +277,7 @@ class Shrinker:
             places = [i for i in contested(plain.arrivals) if i < plain.end]
             places.sort(
                 key=lambda i: (
+                    plain.arrivals[i].point.is_routine,
                     not plain.arrivals[i].point.faults,
                     not plain.arrivals[i].point.writes,
                 )

@@ -1,12 +1,13 @@
 """What a search strategy is: it makes every choice in a run, and the executor does the rest."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from random import Random
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from holdback.core.ready import Identity
-from holdback.core.steps import Trap, call
+from holdback.core.steps import Trap, call, reseed
 from holdback.core.trace import Event
+from holdback.engine.arguments import drawn
 from holdback.engine.ending import end
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
@@ -14,6 +15,7 @@ from holdback.engine.run import Run
 
 # A run takes no more actions once it has had this many steps, or half of `max_steps`.
 _LONG_RUN = 50_000
+PAUSES = (0.1, 1, 5, 10, 30, 60, 120, 300, 600, 3600)
 
 
 class Choices(Protocol):
@@ -29,17 +31,34 @@ class Choices(Protocol):
         """A hold or a fault for the point that a task has just reached."""
 
 
+class Learner(Protocol):
+    def learn(self, outcome: Outcome) -> None:
+        """Called after every run, whichever strategy made it."""
+
+
 class Strategy(Protocol):
     """For one search."""
 
     def begin(self, run: Run, most_actions: int, like: Outcome | None) -> Choices:
         """Called before the nodes boot. With ``like``, it looks for a failure near that one."""
 
-    def learn(self, outcome: Outcome) -> None:
-        """Called after every run, whichever strategy made it."""
+
+class Rotation(NamedTuple):
+    # The strategy for each run.
+    turns: Iterator[Strategy]
+    learners: Sequence[Learner] = ()
 
 
-MakeStrategy = Callable[[Definition, Random], Strategy]
+MakeRotation = Callable[[Definition, Random], Rotation]
+
+
+def begin_like(run: Run, random: Random, like: Outcome | None, uses_randomness: bool) -> None:
+    for action in like.actions if like else ():
+        for name, value in getattr(action.step, "arguments", {}).items():
+            if isinstance(value, drawn):
+                run.backend.prefer(name, value.choices)
+    if uses_randomness and random.random() < 0.5:
+        run.disturb(reseed(random.randint(1, 999)))
 
 
 def direct(
@@ -53,6 +72,6 @@ def direct(
     while run.uninitialized:
         run.call(call(random.choice(list(run.uninitialized))), fresh=True)
     while choices.next_action():
-        if len(scheduler.trace) > min(_LONG_RUN, scheduler.max_steps // 2):
+        if scheduler.steps > min(_LONG_RUN, scheduler.max_steps // 2):
             break
     end(run)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from holdback.core import frames
+from holdback.core.profiling import profiling
 from holdback.core.steps import Step
 from holdback.engine.machine import Definition
 from holdback.engine.playback import play
@@ -81,14 +82,8 @@ class _Watcher:
     @contextlib.contextmanager
     def watch(self, run: Run) -> Iterator[None]:
         self._trace, self._machine, self.uses = run.scheduler.trace, run.machine, []
-        if sys.getprofile() is not None:
+        with profiling(self._profile):
             yield
-            return
-        sys.setprofile(self._profile)
-        try:
-            yield
-        finally:
-            sys.setprofile(None)
 
     def _profile(self, frame: types.FrameType, event: str, result: object) -> None:
         if event == "return" and (uses := self._open.pop(id(frame), None)):

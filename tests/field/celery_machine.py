@@ -29,6 +29,9 @@ class Eager(Simulation):
     def boot(self, node):
         app.conf.task_always_eager = True
 
+    def request(self, _):
+        return double.delay(21).get()
+
     def is_free(self, node):
         return all(job.done for job in self.jobs[node])
 
@@ -36,7 +39,7 @@ class Eager(Simulation):
     @rule(node=st.integers(0, 1))
     def job(self, node):
         if self.is_free(node):
-            self.jobs[node].append(self.nodes[node].call(lambda _: double.delay(21).get()))
+            self.jobs[node].append(self.nodes[node].call(self.request))
 
     @invariant()
     def results_are_right(self):
@@ -46,12 +49,19 @@ class Eager(Simulation):
 class EagerInThreads(Eager):
     """An eager job forbids `get` through a global, and so forbids it to every other thread."""
 
+    def boot(self, node):
+        super().boot(node)
+        self.request(None)  # setting a task up for its first use has races of its own
+
     def is_free(self, node):
         return True
 
 
 class Workers(Eager):
     faults = ("crash",)
+
+    def request(self, _):
+        return double.delay(21).get(disable_sync_subtasks=False)  # the worker shares its process
 
     def boot(self, node):
         app.conf.broker_transport_options = {"polling_interval": 10}

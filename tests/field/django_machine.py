@@ -46,13 +46,13 @@ class Order(models.Model):
 
 
 def buy(request, pk):
-    if cache.get(f"sold out {pk}"):
+    if cache.get(f"sold-out-{pk}"):
         return JsonResponse({"sold": False})
     with transaction.atomic():
         sold = Product.objects.filter(pk=pk, stock__gt=0).update(stock=models.F("stock") - 1)
         if sold:
             Order.objects.create(product_id=pk)
-    cache.set(f"sold out {pk}", not sold, 30)
+    cache.set(f"sold-out-{pk}", not sold, 30)
     return JsonResponse({"sold": bool(sold)})
 
 

@@ -15,6 +15,7 @@ from holdback.core.trace import Event, contested
 from holdback.engine.machine import Definition
 from holdback.engine.session import session
 from holdback.search.searcher import Limits, Searcher
+from holdback.search.strategy import Rotation
 from tests.helpers import machine, put, results
 
 
@@ -170,16 +171,15 @@ class RandomTasks:
     def next_departure(self, arrival):
         return None
 
-    def learn(self, outcome):
-        pass
-
 
 def test_a_strategy_picks_the_tasks_and_its_order_shrinks_to_named_steps():
     def check(node):
         assert race(node)[0] != 19
 
     M = machine(race=check)
-    searcher = Searcher(Definition(M), 0, strategies=[RandomTasks])
+    searcher = Searcher(
+        Definition(M), 0, strategies=lambda *given: Rotation(itertools.repeat(RandomTasks(*given)))
+    )
     with session(M):
         smallest = searcher.shrink(searcher.find(Limits(500)))
     assert searcher.coverage.runs > 1

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Literal
 
+from holdback.private import bytecode
+
 _GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR")
 _PASSING = ("EXTENDED_ARG", "COPY", "NOP")
@@ -36,7 +38,7 @@ def mentions(code: CodeType) -> list[Mention]:
     imported: dict[str, tuple[str, list[str]]] = {}
     current: Mention | None = None
     previous, module, member = "", "", ""
-    for each in dis.get_instructions(code):
+    for each in dis.get_instructions(bytecode.original(code)):
         operation, value = each.opname, each.argval
         place = (each.offset, (each.positions and each.positions.lineno) or 0)
         if operation in _PASSING:

@@ -57,7 +57,7 @@ def attributes(thing: object) -> dict[str, Any]:
 
 
 def bases(cls: type) -> tuple[type, ...]:
-    found: tuple[type, ...] = _bases_of(cls)
+    found: tuple[type, ...] = _bases_of(cls) or ()  # None for a C type that is not ready
     return found
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from holdback.core import frames
 from holdback.core.context import acting_as, active
+from holdback.core.profiling import profiling
 from holdback.core.scheduler import Process, Scheduler
 from holdback.process.memory import owners
 from holdback.process.memory.census import Census, modules_behind
@@ -43,6 +44,7 @@ class Views:
         self.machine: object = None
         self.methods: list[Any] = []
         self.owned: Callable[[], list[object]] = list
+        self.apps: Callable[[], list[object]] = list
         # Set if a process may have seen another's change. The run must then be made again.
         self.is_spoilt = False
         self.set_up = self.resident = View()
@@ -161,14 +163,13 @@ class Views:
         if has_a_view:
             scheduler.enter(None)
         is_new = bool(name) and heap.looked_at[name] <= _FIRST_USES
-        follows = (self._is_thorough or is_new) and sys.getprofile() is None
-        if follows:
-            sys.setprofile(self._follow)
         try:
-            yield
+            if self._is_thorough or is_new:
+                with profiling(self._follow):
+                    yield
+            else:
+                yield
         finally:
-            if follows:
-                sys.setprofile(None)
             if has_a_view and not name:
                 scheduler.enter(resident)
 
@@ -237,7 +238,7 @@ class Views:
             self.oracles.keep_only(self.heap.census.seen)
             self.views = dict.fromkeys(self.views, View())
             self.set_up = self.resident = View()
-            self.machine, self.owned, self.oracles = None, list, Oracles()
+            self.machine, self.owned, self.apps, self.oracles = None, list, list, Oracles()
             self.made, self.made_changing = None, []
             return made, self.heap.restore()
 

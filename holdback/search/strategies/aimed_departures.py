@@ -25,11 +25,9 @@ from holdback.engine.outcome import Outcome
 from holdback.engine.run import Run
 from holdback.search.strategies.plan import Plan
 from holdback.search.strategies.sites import Site, Sites
-from holdback.search.strategy import Choices
+from holdback.search.strategy import PAUSES, Choices, begin_like
 
-_PAUSES = (0.1, 1, 5, 10, 30, 60, 120, 300, 600, 3600)
 _SKEWS = (0.5, 2, 10, 60, 600)
-_MOST_HELD = 4
 # How many actions back to look for calls that have to do with a held step.
 _MEMORY = 20
 
@@ -39,13 +37,12 @@ class AimedDepartures:
         self._definition, self._random, self._sites = definition, random, Sites()
 
     def begin(self, run: Run, most_actions: int, like: Outcome | None) -> Choices:
+        begin_like(run, self._random, like, self._sites.randomness)
+        return self.choices(run, most_actions, like)
+
+    def choices(self, run: Run, most_actions: int, like: Outcome | None = None) -> Choices:
+        self._sites.aimed_runs += 1
         plan = Plan(self._random, self._definition, self._sites, most_actions, like)
-        for action in like.actions if like else ():
-            for name, value in getattr(action.step, "arguments", {}).items():
-                if isinstance(value, drawn):
-                    run.backend.prefer(name, value.choices)
-        if self._sites.randomness and self._random.random() < 0.5:
-            run.disturb(s.reseed(self._random.randint(1, 999)))
         return _Choices(run, self._random, self._sites, plan, most_actions)
 
     def learn(self, outcome: Outcome) -> None:
@@ -80,6 +77,8 @@ class _Choices:
         return 0
 
     def next_departure(self, arrival: Event) -> s.Trap | None:
+        if arrival.point.kind == "memory":  # left to the strategies that go in rounds
+            return None
         known = self._odds.get((arrival.task, arrival.what))
         if known is None:
             site = self._sites.of(arrival, self._run.outcome.words)
@@ -104,8 +103,6 @@ class _Choices:
         traps, name = self._run.traps, exact_name(arrival)
         if departure in s.REQUEST_FAULTS:
             return self._request_fault(departure, name, arrival)
-        if traps.holding >= _MOST_HELD:
-            return None
         self._departures[len(traps.arrivals) - 1] = departure
         return s.hold(name)
 
@@ -256,7 +253,7 @@ class _Choices:
         elif due is not None and random.random() < 0.3:
             seconds = (due - run.clock.elapsed) / SECOND
         else:
-            seconds = random.choice(_PAUSES)
+            seconds = random.choice(PAUSES)
         # Periodic work must not eat the run, and a new hold deserves a move of its own.
         timers, holding = itertools.count(-random.choice((10, 30, 100))), run.traps.holding
         stops_for_hold = random.random() < 0.7

@@ -50,7 +50,7 @@ class Site:
 class Sites:
     def __init__(self) -> None:
         self.all: dict[tuple[str, str], Site] = {}
-        self.runs = 0
+        self.runs = self.aimed_runs = 0
         # Whether the program draws random values, so that other seeds are worth trying.
         self.randomness = False
         self.has_requests = False
@@ -84,7 +84,7 @@ class Sites:
             self._learn_delays(outcome)
 
     def _learn_conflicts(self, outcome: Outcome) -> None:
-        arrivals = outcome.arrivals
+        arrivals = [each for each in outcome.arrivals if each.point.kind != "memory"]
         for index in contested(arrivals):
             self.of(arrivals[index], outcome.words).contested = True
         for index in contested(arrivals, only_writes=True):
@@ -106,7 +106,7 @@ class Sites:
         if departure not in self._shares:
             self._shares[departure] = self._share_out(departure)
         share = self._shares[departure].get(site, 0.02 * bool(site.weight(departure)))
-        return share / max(0.1, site.arrivals / (self.runs + 1))
+        return share / max(0.1, site.arrivals / self.aimed_runs)
 
     def _share_out(self, departure: str) -> dict[Site, float]:
         weights = {site: site.weight(departure) for site in self.all.values()}

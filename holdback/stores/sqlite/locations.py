@@ -4,7 +4,7 @@ import os
 import re
 from sqlite3 import Connection, Cursor
 from typing import Any, NamedTuple
-from urllib.parse import parse_qs, quote, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote_to_bytes, urlsplit
 
 from holdback.adapter import Task, escape, native_path
 
@@ -28,7 +28,7 @@ class Name(NamedTuple):
         path, query = os.fsdecode(database), None
         if may_be_uri and path.startswith("file:"):
             uri = urlsplit(path)
-            path, query = unquote(uri.path), uri.query
+            path, query = os.fsdecode(unquote_to_bytes(uri.path)), uri.query
         name = cls(path, query)
         in_memory = path == ":memory:" or name.has("mode", "memory") or name.has("vfs", "memdb")
         return cls("", query) if in_memory else name
