@@ -31,6 +31,12 @@ FORMER_OWNERS_DELETE = [
     *(AT_TEN, hold("n1: DELETE wake/*"), DELETE, EVICT),
     *(SWITCH, AT_TEN, release("n1: DELETE wake/*")),
 ]
+# The scan reads a cell's alarm without the cell's lock, so it must not read it twice.
+DELETE_UNDER_SCAN = [AT_TEN, hold("n1: read cell.alarm in scan"), advance(60), DELETE]
+
+
+def test_a_scan_survives_a_delete():
+    Celld.replay(DELETE_UNDER_SCAN)
 
 
 def broken(variant, steps):

@@ -144,7 +144,7 @@ class Host:
         due: dict[str, list[wake.Entry]] = {
             name: []
             for name, cell in list(self.cells.items())
-            if cell.alarm and cell.alarm.due <= now
+            if (alarm := cell.alarm) and alarm.due <= now  # read once: a client may delete it
         }
         for entry in map(wake.parse, self.list_entries()):
             if entry is not None and entry.at <= now:

@@ -4,6 +4,7 @@ import re
 import sys
 
 import conftest  # noqa: F401  (dummy credentials)
+from tests.benchmarks.classics import classics
 from tests.benchmarks.corpus import corpus, race
 from tests.benchmarks.costs import costs, growth, memory
 from tests.benchmarks.measuring import print_table
@@ -25,7 +26,8 @@ def workers():
 
 
 SECTIONS = {
-    each.__name__: each for each in (costs, growth, race, peers, workers, corpus, memory, startup)
+    each.__name__: each
+    for each in (costs, growth, race, peers, classics, workers, corpus, memory, startup)
 }
 
 if __name__ == "__main__":

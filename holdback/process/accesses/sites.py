@@ -22,8 +22,8 @@ Kind = Literal["attribute", "global", "cell", "container", "iterator", "named", 
 
 _CHANGING_METHODS = frozenset(
     "append appendleft extend extendleft insert pop popleft popitem remove clear sort reverse"
-    " rotate add discard update setdefault move_to_end subtract difference_update intersection_update"
-    " symmetric_difference_update __setitem__ __delitem__".split()
+    " rotate add discard update setdefault move_to_end subtract difference_update"
+    " intersection_update symmetric_difference_update __setitem__ __delitem__".split()
 )
 _CONTAINERS = (dict, list, set, deque, OrderedDict, Counter, array.array)
 _METHODS = _CHANGING_METHODS | {name for cls in _CONTAINERS for name in dir(cls) if name[0] != "_"}
