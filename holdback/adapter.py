@@ -29,7 +29,9 @@ from holdback.process.files import (
 from holdback.process.guards import escape, refuse, refuse_outside_tasks
 from holdback.process.imports import rebind_methods_of
 from holdback.process.memory.owners import leave_shared
+from holdback.process.network.services import Link, Session, listen
 from holdback.process.threads import is_own_thread
+from holdback.process.unseen import Unseen
 
 current_task: Callable[[], Task | None] = scheduler.current_task
 current_scheduler: Callable[[], Scheduler | None] = scheduler.current_scheduler
@@ -38,16 +40,19 @@ __all__ = [
     "EPOCH",
     "SECOND",
     "Escape",
+    "Link",
     "Patch",
     "Point",
     "Process",
     "Regions",
     "Request",
     "Scheduler",
+    "Session",
     "Store",
     "Stuck",
     "Table",
     "Task",
+    "Unseen",
     "UsageError",
     "acting_as",
     "beside_loop",
@@ -61,6 +66,7 @@ __all__ = [
     "is_real",
     "is_trusted",
     "leave_shared",
+    "listen",
     "may_change",
     "native_path",
     "note_written",

@@ -5,19 +5,47 @@ import dis
 import itertools
 import traceback
 from collections.abc import Iterator
+from contextvars import ContextVar
 from types import FrameType, TracebackType
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from holdback.core import frames
+from holdback.core.context import active
 
 E = TypeVar("E", bound=BaseException)
 _MARK = "_holdback_injected"
 _RAISE = dis.opmap["RAISE_VARARGS"]
 
 
+class Excuse(Protocol):
+    """A connection, whose client may raise errors of its own for a fault."""
+
+    @property
+    def is_over(self) -> bool: ...
+    def covers(self, error: BaseException) -> bool: ...
+    def forget(self, errand: "Errand") -> None: ...
+
+
+class Errand:
+    """A call or a thread, with the asyncio tasks that it starts."""
+
+    __slots__ = ("excuses", "repeats")
+
+    def __init__(self) -> None:
+        self.excuses: list[Excuse] = []
+        # How often it has sent each request.
+        self.repeats: dict[object, int] = {}
+
+
+_errand: ContextVar[Errand | None] = ContextVar("holdback", default=None)
+current_errand, begin_errand = _errand.get, _errand.set
+
+
 def injected(error: E) -> E:
     """Marks an exception as the work of a fault, so that it may end a call."""
     setattr(error, _MARK, True)
+    if active.task is not None:
+        active.task.process.faults_met += 1
     return error
 
 
@@ -37,6 +65,9 @@ def _passes_a_fault_on(error: BaseException, known: dict[int, bool]) -> bool:
     if isinstance(error, AssertionError):  # a check that failed is a finding, wherever it stands
         return False
     if vars(error).get(_MARK):
+        return True
+    if (errand := current_errand()) and any(each.covers(error) for each in errand.excuses):
+        setattr(error, _MARK, True)
         return True
     if isinstance(error, BaseExceptionGroup):
         return all(_is_injected(inner, known) for inner in error.exceptions)

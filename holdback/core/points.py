@@ -12,9 +12,10 @@ from holdback.core.regions import Regions, overlap
 Kind = Literal["call", "request", "statement", "file", "lock", "sync", "task", "memory"]
 # request: before the operation takes effect.  reply: before its caller hears of that.
 # after: just after a local operation.  landing: the effect of a request whose caller is gone.
-Phase = Literal["request", "reply", "after", "landing"]
+# rest: between two pieces of one message.
+Phase = Literal["request", "reply", "after", "landing", "rest"]
 REPLY = "reply to "
-_BEFORE_TEXT = {"reply": REPLY, "after": "after "}
+_BEFORE_TEXT = {"reply": REPLY, "after": "after ", "rest": "rest of "}
 
 
 class Point:
@@ -63,9 +64,10 @@ class Point:
     def at(self, phase: Phase) -> Point:
         """A later phase. Only a landing writes; a reply is ordered against the same regions."""
         lands = phase == "landing"
+        verb = REPLY + self.verb if (self.phase, phase) == ("reply", "rest") else self.verb
         reads, writes = (self.reads, self.writes) if lands else (self.reads + self.writes, ())
         return Point(
-            self.kind, self.verb, self.subject, reads, writes, self.store, self.site,
+            self.kind, verb, self.subject, reads, writes, self.store, self.site,
             (), (), self.is_routine, self.request, phase,
         )  # fmt: skip
 

@@ -20,7 +20,7 @@ from greenlet import getcurrent, greenlet
 from holdback.core import frames, idleness, regions
 from holdback.core.clock import SECOND, Clock
 from holdback.core.context import acting_as, active
-from holdback.core.injected import hint_at_fault, is_injected
+from holdback.core.injected import Errand, begin_errand, hint_at_fault, is_injected
 from holdback.core.points import NOWHERE, Point
 from holdback.core.ready import Identity, Picks
 from holdback.core.trace import Event, Kind
@@ -73,6 +73,10 @@ class Process:
         self.started: dict[str, int] = {}
         # Nanoseconds of processor time.
         self.busy = 0
+        # Goes up with each fault that reaches its code.
+        self.faults_met = 0
+        # Its tasks pass points unseen.
+        self.is_unseen = False
         self.data: dict[object, Any] = {}
         self.on_death: list[Callable[[], None]] = []
         # Called with the cause when it stops by itself. Only a node's process has one.
@@ -121,6 +125,7 @@ class Task:
         # Whose steps it takes now: a pool's worker or an event loop takes its work's in turn.
         self.name, self.lane = name, self.id
         self.untraced = _Depth()
+        self.untraced.depth = int(process.is_unseen)
         self.busy = 0
         self.data: dict[object, Any] = {}
         self.waiting: Wait | None = None
@@ -166,6 +171,7 @@ class Task:
 
     def _main(self, *_: object) -> None:
         body, self._body = self._body, None
+        begin_errand(Errand())
         try:
             try:
                 if body is not None:
@@ -447,6 +453,11 @@ class Scheduler:
         self.timing_out: list[Task] = []
         # Nodes that cannot reach storage; None stands for all.
         self.outages: set[str | None] = set()
+        # Pairs of nodes between which nothing passes, and what waits for that to end.
+        self.partitions: set[frozenset[str]] = set()
+        self.on_heal: list[Callable[[], object]] = []
+        # What a pass should mention.
+        self.warnings: set[str] = set()
         # The run's first failure. Once it is set, no task gets past another point.
         self.error: BaseException | None = None
         self.invariants: Callable[[], None] | None = None
@@ -501,6 +512,19 @@ class Scheduler:
 
     def unreachable(self, node: str) -> bool:
         return bool(self.outages) and (None in self.outages or node in self.outages)
+
+    def is_partitioned(self, one: str, other: str) -> bool:
+        return bool(self.partitions) and frozenset((one, other)) in self.partitions
+
+    def heal(self) -> None:
+        self.outages.clear()
+        self.partitions.clear()
+        waiting, self.on_heal = self.on_heal, []
+        for act in waiting:
+            act()
+
+    def warn(self, text: str) -> None:
+        self.warnings.add(text)
 
     def as_server(self) -> acting_as:
         return acting_as(self.server)
@@ -641,3 +665,4 @@ class Scheduler:
                 process.on_death.clear()
                 process.on_exit = process.on_stop = None
             self.ready.clear()
+            self.on_heal.clear()

@@ -10,7 +10,9 @@ from holdback.core.points import Point
 from holdback.errors import UsageError
 
 REQUEST_FAULTS = ("error", "lost_reply", "late_effect")
-DEFAULT_FAULTS = ("stall", *REQUEST_FAULTS, "outage", "crash")
+# Only some stores, and only programs with a network, can have these.
+OCCASIONAL_FAULTS = ("partition", "duplicate", "stale_read")
+DEFAULT_FAULTS = ("stall", *REQUEST_FAULTS, "outage", "crash", *OCCASIONAL_FAULTS)
 FAULTS = (*DEFAULT_FAULTS, "disk_loss", "clock_skew")
 
 
@@ -144,6 +146,26 @@ class land_late(RequestFault):
 
 
 @dataclass(frozen=True, repr=False)
+class duplicate(RequestFault):
+    """A datagram arrives twice, or a queue delivers a message again."""
+
+    fault = "duplicate"
+
+
+@dataclass(frozen=True, repr=False)
+class read_stale(RequestFault):
+    """A read that need not be consistent is answered from before the last write."""
+
+    fault = "stale_read"
+
+
+# The step for each fault that hits one request.
+FAULT_STEPS: dict[str, type[RequestFault]] = {
+    kind.fault: kind for kind in (fail, lose_reply, land_late, duplicate, read_stale)
+}
+
+
+@dataclass(frozen=True, repr=False)
 class prefer(Step):
     """The ``nth`` task of that name goes ahead of the other ready ones, when next it is ready."""
 
@@ -191,8 +213,17 @@ class outage(Step):
 
 
 @dataclass(frozen=True, repr=False)
+class partition(Step):
+    """Nothing passes between the two nodes, and neither is told, until ``heal``."""
+
+    positional = 2
+    node: str
+    other: str
+
+
+@dataclass(frozen=True, repr=False)
 class heal(Step):
-    """Ends every outage."""
+    """Ends every outage and partition."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -212,6 +243,6 @@ class reseed(Step):
 
 
 STEP_TYPES: tuple[type[Step], ...] = (
-    *(call, hold, release, prefer, fail, lose_reply, land_late),
-    *(advance, crash, restart, outage, heal, skew, reseed),
+    *(call, hold, release, prefer, fail, lose_reply, land_late, duplicate, read_stale),
+    *(advance, crash, restart, outage, partition, heal, skew, reseed),
 )

@@ -62,8 +62,8 @@ class Traps:
         self.repeated: set[int] = set()
         # In a search: asked at each point for a trap to set there.
         self.next_departure: Callable[[Event], Trap | None] | None = None
-        # The faults that will hit a task's next attempt too.
-        self.repeats: dict[Task, Placed] = {}
+        # The faults that will hit a task's next attempt too, by lane.
+        self.repeats: dict[int, Placed] = {}
 
     def arm(self, step: Trap) -> Placed:
         placed = Placed(step)
@@ -74,7 +74,7 @@ class Traps:
 
     def catch(self, task: Task, event: Event) -> tuple[Placed | None, Placed | None] | None:
         """For the last arrival: the hold that stops the task, and its request's fault, if any."""
-        fault = self._repeat(task, event) if self.repeats and event.point.faults else None
+        fault = self._repeat(event) if self.repeats and event.point.faults else None
         if self.next_departure is not None and fault is None:
             step = self.next_departure(event)
             if step is not None:
@@ -88,7 +88,7 @@ class Traps:
                 if fault is None and step.applies_to(event.point) and self._fires(placed, event):
                     fault, placed.task = placed, task
                     if step.times > 1:
-                        self.repeats[task] = placed
+                        self.repeats[event.lane] = placed
             elif held is None and self._fires(placed, event):
                 # A hold that a fix delayed past its release has matched, and stops nothing.
                 held, placed.task, placed.missed = placed, task, placed.released
@@ -108,15 +108,17 @@ class Traps:
         placed.event, placed.arrival, placed.hits = event, len(self.arrivals) - 1, 1
         return True
 
-    def _repeat(self, task: Task, event: Event) -> Placed | None:
-        placed = self.repeats.pop(task, None)
+    def _repeat(self, event: Event) -> Placed | None:
+        placed = self.repeats.pop(event.lane, None)
         if placed is None or placed.event is None or placed.event.what != event.what:
+            if placed is not None and event.point.is_routine:  # such as connecting again
+                self.repeats[event.lane] = placed
             return None
         assert isinstance(placed.step, RequestFault)
         placed.hits += 1
         self.repeated.add(len(self.arrivals) - 1)
         if placed.hits < placed.step.times:
-            self.repeats[task] = placed
+            self.repeats[event.lane] = placed
         return placed
 
     def named_by(self, step: release) -> Placed | None:

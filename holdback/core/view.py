@@ -50,6 +50,9 @@ class Scheduler(Protocol):
     def unreachable(self, node: str) -> bool:
         """Whether an outage cuts the node off from storage."""
 
+    def warn(self, text: str) -> None:
+        """Adds a line to the summary of a pass."""
+
     def as_server(self) -> AbstractContextManager[None]:
         """For a store's own work: the true time, repeatable randomness, and no points."""
 

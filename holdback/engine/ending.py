@@ -25,9 +25,9 @@ def heal(run: Run) -> None:
     run.traps.next_departure = None
     down = [node for node in run.world.nodes.values() if not node.up]
     held = any(placed.task and placed.task.process.alive for placed in run.traps.open)
-    if run.scheduler.outages or run.clock.skews or down or held:
+    if run.scheduler.outages or run.scheduler.partitions or run.clock.skews or down or held:
         run.announce("end").result = "faults heal, holds are released, nodes start"
-    run.scheduler.outages.clear()
+    run.scheduler.heal()
     run.clock.skews.clear()
     _release_all(run)
     for node in down:

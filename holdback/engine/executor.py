@@ -133,7 +133,7 @@ def _conclude(run: Run) -> None:
     outcome.last_picks, outcome.used_randomness = scheduler.picks.take(), scheduler.used_randomness
     outcome.calls = [(call.name, call.returned) for call in run.world.calls]
     outcome.shared, outcome.identities = run.memory.conclude(), scheduler.identities
-    outcome.unexplored = accesses.unexplored
+    outcome.unexplored, outcome.warnings = accesses.unexplored, scheduler.warnings
     outcome.seconds = run.clock.elapsed / SECOND
     for placed in traps.fired:
         placed.task, placed.in_flight = None, []

@@ -54,6 +54,7 @@ class Outcome:
     shared: set[str] = field(default_factory=set)
     # Attributes of the machine's own objects that threads used with no lock.
     unexplored: set[str] = field(default_factory=set)
+    warnings: set[str] = field(default_factory=set)
     # By lane, for the lanes that are tasks.
     identities: dict[int, Identity] = field(default_factory=dict)
     # For each label given to Hypothesis's target(): the best score, and the actions taken by then.

@@ -247,6 +247,8 @@ class Run:
         self.boot()
         name = getattr(step, "node", None)
         node = None if name is None else self.node(name)
+        if isinstance(step, s.partition) and self.node(step.other) is node:
+            raise Unavailable("a partition is between two nodes")
         with self._action(step):
             event = self.announce(type(step).__name__, name or "")
             match step:
@@ -265,7 +267,11 @@ class Run:
                     faults["outage"] += 1
                     scheduler.outages.add(step.node)
                 case s.heal():
-                    scheduler.outages.clear()
+                    scheduler.heal()
+                case s.partition():
+                    faults["partition"] += 1
+                    event.result = f"from {step.other}"
+                    scheduler.partitions.add(frozenset((step.node, step.other)))
                 case s.skew():
                     faults["clock_skew"] += 1
                     event.result = f"{step.seconds:+g} s"

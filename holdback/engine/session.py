@@ -11,7 +11,7 @@ from holdback.core.garbage import collector
 from holdback.core.watchdog import Watchdog
 from holdback.errors import UsageError
 from holdback.private import cpython, stdlib
-from holdback.process import files
+from holdback.process import files, hashes
 from holdback.process.accesses.current import accesses
 from holdback.process.imports import EarlyBindings
 from holdback.process.memory.current import memory
@@ -47,6 +47,7 @@ def session(machine: Any, readers: list[Scope] | None = None) -> Iterator[None]:
         patching.apply_registered()
         for patch in early:
             patching.apply(patch)
+        undo.enter_context(hashes.session())
         undo.enter_context(memory.session(readers))
         undo.enter_context(accesses.session())
         yield

@@ -13,6 +13,8 @@ import heapq
 import importlib._bootstrap
 import math
 import random
+import selectors
+import socket
 import sys
 import tempfile
 import threading
@@ -40,8 +42,6 @@ with checking(PYTHON):
     RandomBase: Any = _random.Random
     WorkItem: Any = _pool._WorkItem
     global_random: Any = random._inst
-    # The public name, asyncio.DefaultEventLoopPolicy, warns since 3.14.
-    LoopPolicy: Any = vars(asyncio.unix_events)["_UnixDefaultEventLoopPolicy"]
     _IMPORT_RELAY = vars(importlib._bootstrap)["_call_with_frames_removed"].__code__
     _EXTENSION_LOADERS = (_imp.create_dynamic, _imp.exec_dynamic)
     get_running_loop = asyncio.events._get_running_loop
@@ -55,6 +55,7 @@ THREAD_COUNT: tuple[Any, str] = (_thread, "_count")
 JOINABLE_THREAD: tuple[Any, str] = (_thread, "start_joinable_thread")  # since 3.13
 TEMPORARY_NAMES: tuple[Any, str] = (tempfile, "_get_candidate_names")
 RLOCK_IS_OWNED, RLOCK_SAVE, RLOCK_RESTORE = "_is_owned", "_release_save", "_acquire_restore"
+ACCEPT, SEND_FILE_PLAINLY = "_accept", "_sendfile_use_send"
 RLOCK_DEPTH = "_recursion_count"  # since 3.11.6
 
 
@@ -153,7 +154,7 @@ def _made_by_caller(handle: Any) -> Any:
     return handle
 
 
-class SelectorlessLoop(asyncio.BaseEventLoop):
+class HookedLoop(asyncio.SelectorEventLoop):
     """asyncio's own loop, with hooks where it would wait for I/O and where it runs a callback."""
 
     _ready: deque[Any]
@@ -162,9 +163,22 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
     _debug: bool
     _stopping: bool
 
-    def __init__(self) -> None:
-        super().__init__()
+    _selector: selectors.BaseSelector
+    _process_events: Callable[[Any], None]
+
+    def __init__(self, selector: selectors.BaseSelector) -> None:
         self.sleeping: list[Any] = []
+        # The descriptors that it watches.
+        self.watched: dict[int, int] = {}
+        super().__init__(selector)
+
+    def _make_self_pipe(self) -> None:
+        pass
+
+    _close_self_pipe = _make_self_pipe
+
+    async def _sock_sendfile_native(self, *_: Any) -> None:
+        raise asyncio.SendfileNotAvailableError("not on a simulated socket")
 
     def wait(self, timeout: float | None) -> None:
         raise NotImplementedError
@@ -182,10 +196,14 @@ class SelectorlessLoop(asyncio.BaseEventLoop):
         timers, ready = self._scheduled, self._ready
         while timers and timers[0].cancelled():
             heapq.heappop(timers)
+        if self.watched:
+            self._process_events(self._selector.select(0))
         if not (ready or self._stopping):
             timeout = timers[0].when() - self.time() if timers else math.inf
             if timeout > 0:
                 self.wait(None if timeout == math.inf else timeout)
+                if self.watched:
+                    self._process_events(self._selector.select(0))
         # The clock counts whole microseconds, and a float may be just short of one.
         while timers and timers[0].when() < self.time() + 5e-7:
             ready.append(heapq.heappop(timers))
@@ -224,6 +242,9 @@ with checking(PYTHON):
     for _place in (IMPORT, FORK_EXEC, THREAD_NAME, THREAD_COUNT, TEMPORARY_NAMES):
         require(*_place)
     require(RLock, RLOCK_IS_OWNED, RLOCK_SAVE, RLOCK_RESTORE)
+    require(socket.socket, ACCEPT, SEND_FILE_PLAINLY)
+    require(asyncio.SelectorEventLoop, "_make_self_pipe", "_close_self_pipe", "_process_events")
+    require(asyncio.SelectorEventLoop, "_sock_sendfile_native")
     require(tempfile, "_RandomNameSequence")
     require_fields(threading.Thread, "_target", "_args", "_ident", "_started", "_initialized")
     require_fields(threading.Event, "_flag")

@@ -9,6 +9,7 @@ from holdback.process import (  # noqa: F401
     guards,
     imports,
     locks,
+    network,
     numpy_random,
     pools,
     signals,

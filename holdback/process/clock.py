@@ -1,7 +1,6 @@
 """``time`` and ``datetime`` on the simulated clock."""
 
 import functools
-import select
 import sys
 import time
 import zlib
@@ -115,13 +114,6 @@ def _sleep(task: Task, real: Any, seconds: float) -> None:
     task.reach(task_point("wake from sleep"))
 
 
-def _select(task: Task, real: Any, read: Any, write: Any, error: Any, timeout: Any = None) -> Any:
-    if read or write or error or timeout is None:
-        return real(read, write, error, timeout)
-    _sleep(task, time.sleep, timeout)
-    return [], [], []
-
-
 def now(task: Task, _: Any, cls: type[datetime], tz: tzinfo | None = None) -> datetime:
     seconds, microsecond = divmod(wall(task), SECOND)
     return cls.fromtimestamp(seconds, tz).replace(microsecond=microsecond)
@@ -170,7 +162,6 @@ def _patches() -> list[Patch]:
             time, "strftime", lambda _, real, form, at=None: real(form, at or time.localtime())
         ),
         simulate(time, "sleep", _sleep),
-        simulate(select, "select", _select),
         simulate(datetime, "now", now),
         simulate(datetime, "utcnow", utcnow),
         simulate(date, "today", _today),

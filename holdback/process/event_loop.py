@@ -8,9 +8,12 @@ import asyncio
 import contextvars
 import functools
 import inspect
+import selectors
 import signal
+import socket
 import sys
 from collections.abc import Awaitable, Callable
+from select import POLLIN, POLLOUT
 from typing import Any, TypeVar
 
 from holdback.core.clock import SECOND
@@ -24,7 +27,8 @@ from holdback.core.view import wake_all
 from holdback.private import stdlib
 from holdback.process.callers import task_point
 from holdback.process.clock import monotonic
-from holdback.process.guards import escape
+from holdback.process.guards import escape, refuse
+from holdback.process.network.polling import Poller
 from holdback.process.signal_delivery import Signals, signals_of
 from holdback.process.threads import is_own_thread, name_of, spawn_thread
 
@@ -94,9 +98,43 @@ class _Loops(Store):
         self.failed.clear()
 
 
-class Loop(stdlib.SelectorlessLoop):
-    def __init__(self, task: Task) -> None:
+class _Selector(selectors.SelectSelector):
+    """Only says what is ready. The loop does the waiting."""
+
+    def __init__(self, poller: Poller) -> None:
         super().__init__()
+        self._poller = poller
+
+    def register(self, fileobj: Any, events: int, data: Any = None) -> selectors.SelectorKey:
+        key = super().register(fileobj, events, data)
+        reads, writes = bool(events & selectors.EVENT_READ), bool(events & selectors.EVENT_WRITE)
+        self._poller.watch(key.fd, POLLIN * reads | POLLOUT * writes)
+        if (task := current_task()) is not None:
+            self._poller.refuse_real_sockets(task)
+        return key
+
+    def unregister(self, fileobj: Any) -> selectors.SelectorKey:
+        key = super().unregister(fileobj)
+        self._poller.forget(key.fd)
+        return key
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        found = []
+        for number, events in self._poller.ready():
+            key, can_read, can_write = self.get_key(number), events & ~POLLOUT, events & ~POLLIN
+            found.append((key, (bool(can_read) | bool(can_write) << 1) & key.events))
+        return found
+
+    def close(self) -> None:
+        self._poller.clear()
+        super().close()
+
+
+class Loop(stdlib.HookedLoop):
+    def __init__(self, task: Task) -> None:
+        poller = Poller(task, self.wake)
+        stdlib.HookedLoop.__init__(self, _Selector(poller))
+        self.watched = poller.masks
         self.set_debug(False)
         self._state = task.scheduler.state(_Loops)
         self._state.loops.append(self)
@@ -138,6 +176,9 @@ class Loop(stdlib.SelectorlessLoop):
         error = stdlib.unseen_exception(task)
         if error is not None and not is_injected(error):
             self._state.failed.append((task, self._process))
+
+    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
+        return socket.getaddrinfo(host, port, **options)  # it takes no time, so it needs no thread
 
     def run_forever(self) -> None:
         task = running_task()
@@ -261,16 +302,12 @@ def _leave_to_the_loop(*_: object) -> None:
 def _refuse(name: str) -> None:
     def refused(*_: Any, **__: Any) -> None:
         task = running_task()
-        escape(task, f"uses a {'subprocess' if 'subprocess' in name else 'socket'} (loop.{name})")
+        escape(task, f"uses a subprocess or its pipes (loop.{name})")
 
     setattr(Loop, name, refused)
 
 
-for _name in (
-    *("create_connection", "create_server", "create_unix_connection", "create_unix_server"),
-    *("create_datagram_endpoint", "getaddrinfo", "sock_connect", "add_reader", "add_writer"),
-    *("connect_read_pipe", "connect_write_pipe", "subprocess_exec", "subprocess_shell"),
-):
+for _name in ("connect_read_pipe", "connect_write_pipe", "subprocess_exec", "subprocess_shell"):
     _refuse(_name)
 
 
@@ -324,6 +361,34 @@ def beside_loop(work: Callable[[Task], T]) -> asyncio.Future[T]:
     return future
 
 
+@functools.cache
+def _simulated_form(cls: type) -> type:
+    return Loop if cls is asyncio.SelectorEventLoop else type(cls.__name__, (cls, Loop), {})
+
+
+def _become_simulated(task: Task, real: Any, loop: Any, selector: Any = None) -> None:
+    if isinstance(loop, Loop) or not isinstance(selector, selectors.BaseSelector | None):
+        real(loop, selector)
+    else:
+        loop.__class__ = _simulated_form(loop.__class__)
+        Loop.__init__(loop, task)
+
+
 @register("asyncio")
 def _patches() -> list[Patch]:
-    return [simulate(stdlib.LoopPolicy, "new_event_loop", lambda task, *_: Loop(task))]
+    return [simulate(asyncio.SelectorEventLoop, "__init__", _become_simulated)]
+
+
+@register("uvloop")
+def _in_place_of_uvloop() -> list[Patch]:
+    """It does its I/O in C."""
+    uvloop = sys.modules["uvloop"]
+    return [
+        simulate(uvloop, "new_event_loop", lambda task, _: Loop(task)),
+        simulate(
+            uvloop,
+            "run",
+            lambda _, __, main, **options: asyncio.run(main, debug=options.get("debug")),
+        ),
+        refuse(uvloop.Loop, "__init__", "makes a uvloop.Loop", "Use uvloop.new_event_loop()."),
+    ]

@@ -1,9 +1,6 @@
 """Refuses what the scheduler cannot control, so that nothing real is touched."""
 
-import _socket
-import functools
 import os
-import socket
 import subprocess
 import sys
 from typing import Any, NoReturn
@@ -14,7 +11,6 @@ from holdback.core.patching import Patch, register, simulate
 from holdback.core.scheduler import Task, current_scheduler
 from holdback.errors import Escape, UsageError
 from holdback.private import stdlib
-from holdback.process.imports import is_importing
 from holdback.process.threads import is_stray
 
 _FAKE_IT = "Replace it with a fake in the test, or write an adapter for it."
@@ -47,21 +43,6 @@ def refuse(owner: Any, name: str, what: str, remedy: str = _FAKE_IT) -> Patch:
     return simulate(owner, name, lambda task, *_, **__: escape(task, what, remedy))
 
 
-def _socket_use(verb: str, task: Task, real: Any, sock: Any, *args: Any) -> Any:
-    # urllib3 and others bind a socket on import, to learn whether there is IPv6.
-    if verb == "bind" and is_importing(task):
-        return real(sock, *args)
-    address = f" {args[0]!r}" if verb in ("connect", "connect_ex", "bind") else ""
-    escape(task, f"uses a socket ({verb}{address})")
-
-
-@register("ssl")
-def _tls_patches() -> list[Patch]:
-    """A socket that was connected before the run would write from C, past the guards below."""
-    tls = sys.modules["ssl"].SSLSocket
-    return [refuse(tls, verb, f"uses a socket ({verb})") for verb in ("send", "write", "read")]
-
-
 def _unnamed_semaphore(_: Task, real: Any, *args: Any, ctx: Any) -> None:
     real(*args, ctx=sys.modules["multiprocessing"].get_context("fork"))
 
@@ -73,15 +54,10 @@ def _semaphore_patches() -> list[Patch]:
     return [simulate(semaphore, "__init__", _unnamed_semaphore)]
 
 
-@register("socket")
+@register("subprocess")
 def _patches() -> list[Patch]:
-    verbs = "connect connect_ex bind sendto sendmsg send sendall recv recv_into recvfrom".split()
-    lookups = "getaddrinfo gethostbyname gethostbyname_ex gethostbyaddr".split()
     spawns = "fork forkpty system posix_spawn posix_spawnp execv execve".split()
     return [
-        *(simulate(_socket.socket, v, functools.partial(_socket_use, v)) for v in verbs),
-        *(refuse(_socket, name, f"looks up a host for a socket ({name})") for name in lookups),
-        refuse(socket, "socketpair", "opens a pair of sockets"),
         *(refuse(os, name, f"starts a process (os.{name})") for name in spawns),
         refuse(*stdlib.FORK_EXEC, "starts a process", "Make each process a node."),
         *(

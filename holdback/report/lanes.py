@@ -53,6 +53,7 @@ class Chart:
         Where one of them is party to a deadlock, each keeps the label that the error gives it.
         """
         labels = distinct_labels(self._trace)
+        nodes = {event.node for event in self._trace}
         kept_apart = {(e.node, e.task) for e in self._trace if e.lane in parties}
         spans: dict[Hashable, tuple[Lane, int, int]] = {}
         for index, event in enumerate(self._trace):
@@ -66,7 +67,9 @@ class Chart:
             if event.point.kind == "call" or ("client", event.lane) in spans:
                 wanted["client", event.lane] = Lane(kind="client", label="client", node="")
             if store := event.point.store:
-                wanted["store", store] = Lane(kind="store", label=store, node="")
+                wanted["store", store] = Lane(
+                    kind="store", label=store, node=store * (store in nodes)
+                )
             for key, lane in wanted.items():
                 spans[key] = (lane, spans[key][1] if key in spans else index, index)
         slots: dict[str, dict[int, int]] = {}
@@ -109,6 +112,8 @@ class Chart:
             from_store = is_reply and event.point.kind != "call"
             start = self._effects.get(event.lane, index) if from_store else index
             self._under_way.setdefault(_journey(event), start)
+        elif event.point.phase == "rest" and _journey(event) not in self._under_way:
+            return
         elif event.kind in ("point", "landing"):
             sent = self._under_way.pop(_journey(event), None)
             failed = event.fate == "failed"

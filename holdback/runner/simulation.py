@@ -18,7 +18,7 @@ class Simulation(Machine):
     """A ``RuleBasedStateMachine`` that also decides when each step of its nodes takes effect."""
 
     trusted: ClassVar[Sequence[str]] = (
-        *("boto3", "botocore", "s3transfer", "urllib3", "dateutil", "moto", "werkzeug"),
+        *("boto3", "botocore", "s3transfer", "h11", "dateutil", "moto", "werkzeug"),
         *("psycopg", "psycopg_pool", "sqlalchemy", "sqlite_utils", "loguru", "structlog"),
     )
     world: World

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import importlib.util
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from holdback.engine import world
 from holdback.errors import UsageError
+from holdback.stores.http.mocks import note_mocks
 
 # Each costs an import of its library, so it waits for first use.
 if TYPE_CHECKING:
     from holdback.stores.aws.store import Bucket
+    from holdback.stores.http.service import HttpService
     from holdback.stores.postgres.database import Database
 
 _POSTGRES_EXTRA = ("psycopg", "pglast")
@@ -22,6 +24,15 @@ class World(world.World):
         from holdback.stores.aws.store import Bucket
 
         return self.use(Bucket(name))
+
+    def http(self, url: str, app: Any) -> HttpService:
+        """An outside service: a WSGI or ASGI application that answers at that URL."""
+        from holdback.stores.http.service import HttpService
+
+        return self.use(HttpService(url, app))
+
+    def finish(self) -> None:
+        note_mocks(self.scheduler)
 
     def postgres(self, schema_sql: str = "") -> Database:
         """A database on a real server, in that state at the start of every run."""

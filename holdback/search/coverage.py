@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from holdback.core.steps import FAULTS, call, hold
+from holdback.core.steps import DEFAULT_FAULTS, FAULTS, OCCASIONAL_FAULTS, call, hold
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 
@@ -27,11 +27,14 @@ class Coverage:
     unexplored: set[str] = field(default_factory=set)
     #: The errors that ended a traced run, and did not come again without tracing.
     cut_short: set[str] = field(default_factory=set)
+    warnings: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, definition: Definition) -> "Coverage":
+        unasked = OCCASIONAL_FAULTS if definition.faults >= set(DEFAULT_FAULTS) else ()
+        listed = (each for each in FAULTS if each in definition.faults and each not in unasked)
         return cls(
-            faults=Counter({fault: 0 for fault in FAULTS if fault in definition.faults}),
+            faults=Counter(dict.fromkeys(listed, 0)),
             rules=Counter(dict.fromkeys(definition.rules, 0)),
             checks=Counter(dict.fromkeys(definition.promises, 0)),
         )
@@ -44,6 +47,7 @@ class Coverage:
         self.faults.update(outcome.faults)
         self.rules.update(a.step.rule for a in outcome.actions if isinstance(a.step, call))
         self.shared |= outcome.shared
+        self.warnings |= outcome.warnings
         self.unexplored |= outcome.unexplored
         self.checks.update(outcome.checked)
         self.calls.update(name for name, _ in outcome.calls)
@@ -71,7 +75,7 @@ class Coverage:
         if self.cut_short:
             names = ", ".join(sorted(self.cut_short))
             lines.append(f"races on memory may be missed, since tracing them caused {names}")
-        return lines
+        return lines + sorted(self.warnings)
 
     def __str__(self) -> str:
         faults = ", ".join(f"{count:,} {fault}" for fault, count in self.faults.items() if count)

@@ -161,7 +161,7 @@ class Exhaustive:
                 if not self._is_skipped(not point.writes and "lost_reply" in faults, depth):
                     released(with_trap(s.land_late(_ANY)), soonest)
             elif fault in faults:
-                trap = s.fail(_ANY, error) if error else s.lose_reply(_ANY)
+                trap = s.fail(_ANY, error) if error else s.FAULT_STEPS[fault](_ANY)
                 once = self._visit(with_trap(trap), depth)
                 is_retried = any(e.what == event.what for e in once.arrivals[arrival + 1 :])
                 if not self._is_skipped(not is_retried and not depth, depth):
@@ -173,16 +173,19 @@ class Exhaustive:
         return [s.restart(node, kind == "disk_loss") for node in nodes for kind in kinds]
 
     def _disturbances(self, order: _Order, seen: _Seen) -> Iterator[_Order]:
-        """Restarts and outages between two steps."""
+        """Restarts, outages and partitions between two steps."""
         outcome = seen.outcome
-        cut_off = [None, *seen.nodes * (len(seen.nodes) > 1)]
-        has_outages = "outage" in self._definition.faults and any(
-            event.point.faults for event in outcome.arrivals
-        )
+        requests, faults = [e for e in outcome.arrivals if e.point.faults], self._definition.faults
+        cuts: list[s.Step] = []
+        if "outage" in faults and requests:
+            cuts += map(s.outage, [None, *seen.nodes * (len(seen.nodes) > 1)])
+        if "partition" in faults:
+            links = {(e.node, e.point.store) for e in requests}
+            pairs = itertools.combinations(seen.nodes, 2)
+            cuts += [s.partition(*pair) for pair in pairs if links & {pair, pair[::-1]}]
         for place in range(order.place, len(order.steps) + 1):
             arrival = max(order.arrival, [*outcome.starts, outcome.end][place])
             later = _Order(order.steps, order.traps, arrival, place + 1)
             yield from (later.inserting(place, step) for step in self._restarts(seen.nodes))
-            ends = range(place + 2, len(order.steps) + 2) if has_outages else ()
-            for node, end in itertools.product(cut_off, ends):
-                yield later.inserting(place, s.outage(node)).inserting(end, s.heal())
+            for cut, end in itertools.product(cuts, range(place + 2, len(order.steps) + 2)):
+                yield later.inserting(place, cut).inserting(end, s.heal())

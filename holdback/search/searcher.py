@@ -15,6 +15,7 @@ from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play
 from holdback.errors import Escape, LimitExceeded, NeverFinishes, Stuck, UsageError
+from holdback.process import hashes
 from holdback.process.accesses.current import accesses
 from holdback.process.memory.current import memory
 from holdback.search import determinism, strategy
@@ -88,6 +89,32 @@ class Searcher:
         self._was_traced = False
         return play(self.definition, traced.script(), patient=False)
 
+    def _check_repeats(self, passing: Outcome) -> None:
+        __tracebackhide__ = True
+        again = play(self.definition, passing.script(), patient=False)
+        if not determinism.are_equal(passing, again):
+            if hashes.number_objects():
+                passing, again = (self._untraced(passing) for _ in range(2))
+            elif self._was_traced:
+                passing = self._untraced(passing)
+        determinism.compare(self.definition, passing, again)
+
+    def _settled(self, failing: Outcome) -> Outcome | None:
+        """The run to go on with; None if it failed only because processes shared memory."""
+        if not is_worth_replaying(failing):
+            return failing
+        lessons, definition = memory.lessons, for_replaying(self.definition, failing)
+        again = play(definition, failing.script(), patient=False, thorough=True)
+        if determinism.are_equal(failing, again):
+            return failing
+        if memory.lessons != lessons:
+            return None
+        if isinstance(failing.error, Escape) or not hashes.number_objects():
+            return failing
+        # If the order of a set was all that differed, the same steps now fail always or never.
+        first, second = (self._untraced(failing) for _ in range(2))
+        return first if first.error and determinism.are_equal(first, second) else failing
+
     def find(self, limits: Limits, between_runs: Callable[[], object] = bool) -> Outcome | None:
         """The first failing run."""
         __tracebackhide__ = True
@@ -102,16 +129,15 @@ class Searcher:
                         "Use @precondition, or a narrower strategy."
                     )
                 continue
-            if outcome.error is not None and is_an_artefact(self.definition, outcome):
-                continue
+            if outcome.error is not None:
+                if (settled := self._settled(outcome)) is None:
+                    continue
+                outcome = settled
             coverage.add(outcome)
             if outcome.error is not None:
                 return outcome
             if coverage.runs in _CHECKED_RUNS or coverage.runs % 100 == 0:
-                again = play(self.definition, outcome.script(), patient=False)
-                if self._was_traced and not determinism.are_equal(outcome, again):
-                    outcome = self._untraced(outcome)
-                determinism.compare(self.definition, outcome, again)
+                self._check_repeats(outcome)
             self._progress(f"{coverage.runs:,} runs")
             between_runs()
         return None

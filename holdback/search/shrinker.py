@@ -164,7 +164,7 @@ class Shrinker:
         for unwanted in (
             s.prefer,
             s.RequestFault,
-            (s.crash, s.restart, s.outage, s.heal, s.skew),
+            (s.crash, s.restart, s.outage, s.partition, s.heal, s.skew),
             s.advance,
         ):
             self._attempt([step for step in self.steps if not isinstance(step, unwanted)])

@@ -41,7 +41,9 @@ NATIVE_DRIVERS = (
     ("aiobotocore.session", "AioSession.create_client", "Use boto3 with asyncio.to_thread."),
     ("aiobotocore.client", "AioBaseClient._make_api_call", "Use boto3 with asyncio.to_thread."),
     ("multiprocessing.process", "BaseProcess.start", "Make each process a node."),
-    ("uvloop", "new_event_loop", "Use asyncio's own loop, which is."),
+    ("OpenSSL.SSL", "Connection.do_handshake", "Use the ssl module, which is."),
+    ("zmq", "Context.socket", _FAKE_IT),
+    ("pycares", "Channel.__init__", "Resolve names with the socket module, which is."),
 )
 
 

@@ -396,3 +396,28 @@ def test_a_crash_may_come_between_an_error_and_its_reading(is_async):
 
     M = machine(run=in_a_task if is_async else in_a_pool)
     assert results(M, [call("run"), restart("n1")]) == [None]
+
+
+class Tag:
+    def __init__(self, name):
+        self.name = name
+
+
+def puts_in_a_sets_order(_):
+    PADDING.append([Tag("") for _ in range(len(PADDING) % 7)])
+    for tag in {Tag(name) for name in "abcdefgh"}:
+        put(tag.name)
+
+
+def test_a_set_of_objects_that_are_hashed_by_address_does_not_end_a_search():
+    class M(machine(run=puts_in_a_sets_order)):
+        faults = ()
+
+        def teardown(self):
+            assert PADDING is not None  # so that it is kept, and moves the addresses
+
+    assert search(M, runs=12, seed=0).failure is None
+    assert "__hash__" not in vars(Tag)
+
+
+PADDING = []

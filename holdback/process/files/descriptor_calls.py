@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+from collections.abc import Callable
 from typing import Any
 
 from holdback.core.patching import Patch, register
@@ -25,6 +26,15 @@ _VERBS: dict[str, tuple[str, ...]] = {
 }
 _ATTRIBUTES = ("chmod", "chown")
 WRITES = ("write", "truncate", *_ATTRIBUTES)
+# Asked about descriptors that are not files'. Each gives the result, or NotImplemented.
+others: list[Callable[..., Any]] = []
+
+
+def _elsewhere(task: Task | None, name: str, number: int, *args: Any) -> Any:
+    if task is None or task is task.scheduler.server:
+        return NotImplemented
+    results = (each(task, name, number, *args) for each in others)
+    return next((each for each in results if each is not NotImplemented), NotImplemented)
 
 
 def number_of(file: Any) -> Any:
@@ -44,6 +54,10 @@ def _call(
             if descriptor := access.own(disks, task, number, claims=verb in _ATTRIBUTES):
                 access.use(disks, task, descriptor, verb, verb in WRITES)
                 holder[key] = descriptor.number
+            elif (
+                result := _elsewhere(task, real.__name__, number, *args[1:])
+            ) is not NotImplemented:
+                return result
     return real(*given, **kwargs)
 
 
@@ -78,6 +92,8 @@ def _close(disks: Disks, task: Task | None, real: Any, fd: int) -> None:
     if task is not None and task is not disks.scheduler.server:
         descriptor = access.own(disks, task, fd)
     if descriptor is None:
+        if _elsewhere(task, "close", fd) is not NotImplemented:
+            return
         disks.forget(fd)
     else:
         closing(disks, task, descriptor)

@@ -14,6 +14,7 @@ fstat, getcwd, listdir, lseek = map(clone, (os.fstat, os.getcwd, os.listdir, os.
 lstat, mkdir, open, read, readlink = map(clone, (os.lstat, os.mkdir, os.open, os.read, os.readlink))
 rmdir, scandir, symlink, umask = map(clone, (os.rmdir, os.scandir, os.symlink, os.umask))
 unlink, utime, write, fcntl = map(clone, (os.unlink, os.utime, os.write, _fcntl.fcntl))
+mknod = clone(os.mknod)
 
 # Tells a file from every other: its device and its inode.
 Key = tuple[int, int]

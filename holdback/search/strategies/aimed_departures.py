@@ -101,7 +101,7 @@ class _Choices:
 
     def _depart(self, departure: str, arrival: Event) -> s.Trap | None:
         traps, name = self._run.traps, exact_name(arrival)
-        if departure in s.REQUEST_FAULTS:
+        if departure in s.FAULT_STEPS:
             return self._request_fault(departure, name, arrival)
         self._departures[len(traps.arrivals) - 1] = departure
         return s.hold(name)
@@ -115,7 +115,9 @@ class _Choices:
             return s.fail(name, "409" if conflict else self._random.choice(errors), times=times)
         if fault not in arrival.point.faults:
             return None
-        return s.lose_reply(name, times=times) if fault == "lost_reply" else s.land_late(name)
+        return (
+            s.lose_reply(name, times=times) if fault == "lost_reply" else s.FAULT_STEPS[fault](name)
+        )
 
     def _follow_up(self) -> bool:
         """Deals with traps that have just fired, and with those whose time has come."""
@@ -198,7 +200,8 @@ class _Choices:
                 0.1 * bool({"crash", "disk_loss"} & faults and nodes),
                 lambda: self._crash(random.choice(nodes)),
             ),
-            (0.1 * ("outage" in faults and self._sites.has_requests), self._outage),
+            (0.1 * bool("outage" in faults and self._sites.faults), self._outage),
+            (0.2 * ("partition" in faults), self._partition),
             (0.1 * bool("clock_skew" in faults and nodes), self._skew),
         ]
         options = [option for option in options if option[0]]
@@ -292,6 +295,21 @@ class _Choices:
         self._later.append((self._taken + random.choice((2, 3, 4, 8)), s.heal()))
         nodes = list(run.world.nodes)
         run.disturb(s.outage(random.choice([None, *nodes]) if len(nodes) > 1 else None))
+        return True
+
+    def _partition(self) -> bool:
+        """Cuts one link, or all of one node's."""
+        random, run = self._random, self._run
+        links = [link for link in self._sites.links if set(link) <= run.world.nodes.keys()]
+        if run.scheduler.partitions or not links:
+            return False
+        link = random.choice(links)
+        if random.random() < 0.6:
+            node = random.choice(link)
+            others = [each for each in links if node in each and each != link]
+            self._later += [(self._taken, s.partition(*each)) for each in others]
+        self._later.append((self._taken + random.choice((4, 6, 10, 16)), s.heal()))
+        run.disturb(s.partition(*link))
         return True
 
     def _skew(self) -> bool:

@@ -5,7 +5,7 @@ A bug needs its few departures and little else, so no run has some of everything
 
 from random import Random
 
-from holdback.core.steps import FAULTS, REQUEST_FAULTS
+from holdback.core.steps import FAULT_STEPS, FAULTS, OCCASIONAL_FAULTS
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.search.strategies.sites import Site, Sites
@@ -30,7 +30,9 @@ class Plan:
         self.faults: set[str] = set()
         # How many departures of each kind to expect. "crash" and "stall" begin as holds.
         self._budget: dict[str, int] = {}
-        enabled = [fault for fault in FAULTS if fault in definition.faults]
+        offered = sites.faults | ({"partition"} if sites.links else set())
+        pointless = set(OCCASIONAL_FAULTS) - offered
+        enabled = [fault for fault in FAULTS if fault in definition.faults - pointless]
         if self.one_at_a_time:
             self._choose_one_kind(enabled)
         else:
@@ -41,7 +43,7 @@ class Plan:
             self.dormant_task = random.choice(list(sites.delays))
 
     def _choose_one_kind(self, enabled: list[str]) -> None:
-        kinds = [fault for fault in (*REQUEST_FAULTS, "crash") if fault in enabled]
+        kinds = [fault for fault in (*FAULT_STEPS, "crash") if fault in enabled]
         kind = self._random.choice(["hold", "hold", *kinds])
         self._budget[kind] = self._random.choice((6, 12, 24))
         self.faults = {kind, "stall"}.intersection(enabled)
@@ -53,7 +55,7 @@ class Plan:
             if random.random() < (0.6 if like or fault == "stall" else share):
                 self.faults.add(fault)
         self._budget["hold"] = random.choice((1, 3, 6, 12))
-        for fault in (*REQUEST_FAULTS, "crash", "stall"):
+        for fault in (*FAULT_STEPS, "crash", "stall"):
             if fault in self.faults:
                 self._budget[fault] = random.choice((1, 2, 4))
 

@@ -20,7 +20,7 @@ class Site:
     task: str
     operation: str
     kind: Kind
-    is_request: bool
+    faults: tuple[str, ...]
     writes: bool
     arrivals: int = 0
     # Another task has used the same key, table or lock, and one of the two wrote.
@@ -30,6 +30,10 @@ class Site:
     # Holds here with a call made meanwhile, and those in which that call only queued up behind.
     holds: int = 0
     blocking_holds: int = 0
+
+    @property
+    def is_request(self) -> bool:
+        return bool(self.faults)
 
     def weight(self, departure: str) -> float:
         """How likely that departure is to matter here, compared with the other sites."""
@@ -44,7 +48,7 @@ class Site:
             weight *= 1 if self.overwritten else 0.2 if self.writes else 0.02
         elif self.is_request and self.writes and not is_delay:
             weight *= 2
-        return weight if self.is_request or departure in ("crash", "stall") else 0
+        return weight if departure in self.faults or departure in ("crash", "stall") else 0
 
 
 class Sites:
@@ -53,7 +57,9 @@ class Sites:
         self.runs = self.aimed_runs = 0
         # Whether the program draws random values, so that other seeds are worth trying.
         self.randomness = False
-        self.has_requests = False
+        # Those that some point has offered, and the pairs of nodes that have talked.
+        self.faults: set[str] = set()
+        self.links: dict[tuple[str, str], None] = {}
         # How long after a run's last action some work began that it had not shown before.
         self.delays: dict[str, deque[float]] = {}
         self._by_point: dict[tuple[str, str], Site] = {}
@@ -66,9 +72,9 @@ class Sites:
             if name not in self.all and len(self.all) >= _MOST_SITES:
                 name = (arrival.task, f"{point.verb} {point.phase}")
             site = self.all.setdefault(
-                name, Site(*name, point.kind, bool(point.faults), bool(point.writes))
+                name, Site(*name, point.kind, point.faults, bool(point.writes))
             )
-            self.has_requests |= site.is_request
+            self.faults.update(site.faults)
             if len(self._by_point) >= _MOST_NAMES:
                 self._by_point.clear()
             self._by_point[arrival.task, arrival.what] = site
@@ -85,6 +91,10 @@ class Sites:
 
     def _learn_conflicts(self, outcome: Outcome) -> None:
         arrivals = [each for each in outcome.arrivals if each.point.kind != "memory"]
+        nodes = {identity.node for identity in outcome.identities.values()}
+        for each in arrivals:
+            if each.point.store in nodes and (each.point.store, each.node) not in self.links:
+                self.links[each.node, each.point.store] = None
         for index in contested(arrivals):
             self.of(arrivals[index], outcome.words).contested = True
         for index in contested(arrivals, only_writes=True):

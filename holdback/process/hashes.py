@@ -1,0 +1,94 @@
+"""Hashes that are the same in every run, for objects that are otherwise hashed by their address.
+
+They are slower, so a search turns to them only once two runs of the same steps have differed.
+"""
+
+import contextlib
+import gc
+import weakref
+from collections import Counter
+from collections.abc import Iterator
+
+from holdback.core.scheduler import Scheduler, current_scheduler, current_task
+from holdback.core.store import Store
+from holdback.private import objects
+from holdback.process.imports import is_importing
+from holdback.process.memory import owners
+from holdback.process.memory.census import is_changeable
+from holdback.process.memory.current import memory
+from holdback.process.memory.owners import Owner
+
+# By id. Each object there is alive: it is in `_kept`, or a weak reference there takes it out.
+_hashes: dict[int, int] = {}
+_kept: dict[int, object] = {}
+_patched: list[type] = []
+
+
+class _Numbers(Store):
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.counts: Counter[str] = Counter()
+        self.held: list[int] = []
+
+    def drop_references(self) -> None:
+        for key in self.held:
+            _forget(key)
+
+
+def _forget(key: int) -> None:
+    _hashes.pop(key, None)
+    _kept.pop(key, None)
+
+
+def _hash(thing: object) -> int:
+    key = id(thing)
+    if key not in _hashes:
+        scheduler, task, cls = current_scheduler(), current_task(), type(thing)
+        _hashes[key] = object.__hash__(thing)
+        _kept[key] = weakref.ref(thing, lambda _: _forget(key)) if cls.__weakrefoffset__ else thing
+        if scheduler is not None and not (task and is_importing(task)):
+            numbers = scheduler.state(_Numbers)
+            numbers.counts[cls.__name__] += 1
+            numbers.held += [key] * (not cls.__weakrefoffset__)
+            _hashes[key] = numbers.counts[cls.__name__]
+    return _hashes[key]
+
+
+def _roots(cls: type) -> Iterator[type]:
+    """The program's classes that take their hash straight from ``object``."""
+    for each in type.__subclasses__(cls):
+        definer = next(
+            base for base in owners.bases(each) if "__hash__" in objects.class_dict(base)
+        )
+        if definer is object and not issubclass(each, type):
+            is_programs = owners.of_class(each) in (Owner.PROJECT, Owner.LIBRARY)
+            yield from [each] if is_programs and is_changeable(each) else _roots(each)
+
+
+def number_objects() -> bool:
+    """Call this between runs. False if that has been done already."""
+    if _patched:
+        return False
+    _patched.extend({id(cls): cls for cls in _roots(object)}.values())
+    roots = set(map(id, _patched))
+    everything = gc.get_objects()
+    kinds = {id(cls): cls for cls in map(type, everything)}
+    affected = {
+        key for key, cls in kinds.items() if not roots.isdisjoint(map(id, owners.bases(cls)))
+    }
+    _kept.update({id(each): each for each in everything if id(type(each)) in affected})
+    _hashes.update({key: object.__hash__(each) for key, each in _kept.items()})
+    for cls in _patched:
+        type.__setattr__(cls, "__hash__", _hash)
+    memory.heap = None  # or it would take that for a change, and undo it
+    return True
+
+
+@contextlib.contextmanager
+def session() -> Iterator[None]:
+    try:
+        yield
+    finally:
+        while _patched:
+            type.__delattr__(_patched.pop(), "__hash__")
+        _hashes.clear()
+        _kept.clear()

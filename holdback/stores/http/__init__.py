@@ -1,0 +1,1 @@
+"""Outside services: a WSGI or ASGI application that answers at a URL."""

@@ -1,0 +1,449 @@
+"""Real servers and clients on nodes, and what can go wrong between them."""
+
+import asyncio
+import contextlib
+import http.server
+import json
+import socket
+import ssl
+import threading
+import time
+import urllib.request
+import uuid
+from unittest import mock
+
+import aiohttp
+import aiohttp.web
+import httpx
+import pytest
+import requests
+import trustme
+import uvicorn
+import uvloop
+import websockets.asyncio.client
+import websockets.asyncio.server
+import websockets.sync.client
+import werkzeug.serving
+from hypothesis import settings
+from hypothesis.stateful import invariant, rule
+
+from holdback import (
+    Escape,
+    Simulation,
+    UsageError,
+    advance,
+    call,
+    crash,
+    duplicate,
+    fail,
+    heal,
+    hold,
+    land_late,
+    lose_reply,
+    partition,
+    release,
+    search,
+)
+from tests.helpers import machine, results, simulate
+
+URL, POST = "http://web:8000/echo", "client: POST web/echo"
+
+
+async def asgi(scope, receive, send):
+    if scope["type"] == "http":
+        body = (await receive())["body"]
+        await send({"type": "http.response.start", "status": 200, "headers": []})
+        await send({"type": "http.response.body", "body": body.upper()})
+
+
+def wsgi(environ, start_response):
+    start_response("200 OK", [])
+    return [environ["wsgi.input"].read(int(environ["CONTENT_LENGTH"])).upper()]
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body.upper())
+
+    def log_message(self, *_):
+        pass
+
+
+def in_background(work, *args):
+    threading.Thread(target=work, args=args, daemon=True).start()
+
+
+def by_uvicorn(_):
+    config = uvicorn.Config(asgi, "0.0.0.0", 8000, log_config=None, lifespan="off")
+    server = uvicorn.Server(config)
+    in_background(server.run)
+    while not server.started:
+        time.sleep(0)
+
+
+async def by_aiohttp(_):
+    async def echo(request):
+        return aiohttp.web.Response(body=(await request.read()).upper())
+
+    app = aiohttp.web.Application()
+    app.router.add_post("/echo", echo)
+    await (runner := aiohttp.web.AppRunner(app)).setup()
+    await aiohttp.web.TCPSite(runner, port=8000).start()
+    return runner
+
+
+def by_http_server(_):
+    in_background(http.server.ThreadingHTTPServer(("", 8000), Handler).serve_forever, 60)
+
+
+def by_werkzeug(_):
+    in_background(werkzeug.serving.make_server("0.0.0.0", 8000, wsgi, True).serve_forever, 60)
+
+
+def with_requests(url, body=b"hi"):
+    reply = requests.post(url, body, timeout=5)
+    reply.raise_for_status()
+    return reply.content
+
+
+def with_httpx(url, body=b"hi"):
+    return httpx.post(url, content=body).raise_for_status().content
+
+
+async def with_async_httpx(url, body=b"hi"):
+    async with httpx.AsyncClient() as client:
+        return (await client.post(url, content=body)).raise_for_status().content
+
+
+def with_urllib(url, body=b"hi"):
+    with urllib.request.urlopen(url, body, timeout=5) as reply:
+        return reply.read()
+
+
+async def with_aiohttp(url, body=b"hi"):
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(5)) as session:
+        async with session.post(url, data=body, raise_for_status=True) as reply:
+            return await reply.read()
+
+
+SERVERS = [by_uvicorn, by_aiohttp, by_http_server, by_werkzeug]
+CLIENTS = [with_requests, with_httpx, with_async_httpx, with_urllib, with_aiohttp]
+
+
+def pair(serve, ask, outside=None):
+    @settings(stateful_step_count=6)
+    class Pair(Simulation):
+        def __init__(self):
+            super().__init__()
+            self.world.node("web", serve)
+            self.client = self.world.node("client", lambda _: None)
+            Pair.calls = []
+            Pair.service = outside and self.world.http("https://pay.test", outside)
+
+        @rule()
+        def ask(self):
+            Pair.calls.append(self.client.call(lambda _: ask()))
+
+    return Pair
+
+
+ASK = call("ask")
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("server", SERVERS)
+def test_each_server_answers_each_client_and_replays_are_identical(server, client):
+    M = pair(server, lambda: client(URL))
+    steps = [hold(POST), ASK, hold("client: rest of reply to POST web/echo"), ASK, release(POST)]
+    first, second = ([event.key() for event in M.replay(steps).trace] for _ in range(2))
+    assert first == second
+    assert [each.result for each in M.calls] == [b"HI", b"HI"]
+
+
+@pytest.mark.parametrize("server, client", [*zip([*SERVERS, by_aiohttp], CLIENTS, strict=True)])
+def test_a_correct_pair_passes_with_every_fault(server, client):
+    M = pair(server, lambda: client(URL))
+    M.max_call_seconds = 600
+    result = search(M, runs=25, seed=0)
+    assert result.failure is None, result.failure.report
+
+
+FAULTS = [
+    [fail(POST), ASK],
+    [fail("client: connect to web", "refused"), ASK],
+    [lose_reply(POST), ASK],
+    [land_late(POST), ASK, advance(10), release(POST)],
+    [hold(POST), ASK, advance(10)],
+    [partition("web", "client"), ASK, advance(10), heal()],
+    [crash("web"), ASK],
+    [hold(POST), ASK, crash("web")],
+]
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_fault_surfaces_as_the_clients_own_error(client):
+    M = pair(by_http_server, lambda: client(URL))
+    own = {with_requests: requests.RequestException, with_urllib: OSError}
+    own[with_aiohttp] = (aiohttp.ClientError, TimeoutError)
+    for steps in FAULTS:
+        assert isinstance(results(M, steps)[0], own.get(client, httpx.HTTPError)), steps
+
+
+@pytest.mark.parametrize("app", [wsgi, asgi])
+@pytest.mark.parametrize("client", CLIENTS)
+def test_an_outside_service_answers_over_https_and_counts_what_took_effect(
+    client, app, monkeypatch
+):
+    monkeypatch.setenv("HTTPS_PROXY", "http://proxy.test:3128")
+    M, post = pair(id, lambda: client("https://pay.test/echo"), app), "client: POST pay.test/echo"
+    assert results(M, [ASK]) == [b"HI"]
+    for steps, effects in [
+        ([fail(post, "503"), ASK], 0),
+        ([fail(post), ASK], 0),
+        ([lose_reply(post), ASK], 1),
+        ([land_late(post), ASK, advance(10), release(post)], 1),
+    ]:
+        assert isinstance(results(M, steps)[0], Exception)
+        assert [(each.path, each.body) for each in M.service.requests] == [
+            ("/echo", b"hi")
+        ] * effects
+
+
+def test_an_error_that_no_fault_caused_fails_the_test():
+    def missing(environ, start_response):
+        start_response("404 Not Found", [])
+        return []
+
+    def after_a_retry():
+        with contextlib.suppress(requests.HTTPError):
+            with_requests("https://pay.test/echo")
+        with_requests("https://pay.test/echo")
+
+    with pytest.raises(requests.HTTPError, match="404"):
+        pair(id, after_a_retry, missing).replay([fail("client: POST *", "503"), ASK])
+    with pytest.raises(requests.ConnectionError):
+        pair(by_http_server, lambda: with_requests("http://web:81/")).replay([ASK])
+
+
+def test_a_large_body_goes_through_in_spite_of_back_pressure():
+    M = pair(by_http_server, lambda: with_requests(URL, b"x" * 2_000_000))
+    assert results(M, [ASK]) == [b"X" * 2_000_000]
+
+
+def payments(new_key_each_time):
+    class Shop(Simulation):
+        def __init__(self):
+            super().__init__()
+            self.charges = {}
+            self.world.http("https://payments.test", self.provider)
+            self.shop, self.orders = self.world.node("shop", lambda _: requests.Session()), 0
+
+        def provider(self, environ, start_response):
+            order = json.load(environ["wsgi.input"])["order"]
+            self.charges.setdefault(environ["HTTP_IDEMPOTENCY_KEY"], order)
+            start_response("201 Created", [])
+            return []
+
+        @rule()
+        def pay(self):
+            def pay(session, order=self.orders):
+                for _ in range(3):
+                    key = str(uuid.uuid4() if new_key_each_time else order)
+                    with contextlib.suppress(requests.RequestException):
+                        session.post(
+                            "https://payments.test/charges", json={"order": order},
+                            headers={"Idempotency-Key": key}, timeout=5,
+                        ).raise_for_status()  # fmt: skip
+                        return
+
+            self.orders += 1
+            self.shop.call(pay)
+
+        @invariant()
+        def nobody_pays_twice(self):
+            assert len(self.charges) == len(set(self.charges.values()))
+
+    return settings(stateful_step_count=8)(Shop)
+
+
+def test_a_retry_under_a_new_key_charges_twice_and_its_fix_passes():
+    failure = search(payments(True), runs=50, seed=0).failure
+    assert failure.promise == "nobody_pays_twice"
+    assert any("shop: POST payments.test/charges" in repr(step) for step in failure.steps)
+    assert search(payments(False), runs=50, seed=0).failure is None
+
+
+def test_a_pass_says_that_a_mock_gets_no_faults():
+    with mock.patch("requests.adapters.HTTPAdapter.send", lambda *_, **__: None):
+        coverage = search(machine(run=id), runs=2, seed=0).coverage
+    assert "requests is mocked" in str(coverage)
+    assert "mocked" not in str(search(machine(run=id), runs=2, seed=0).coverage)
+
+
+async def serve_websockets(_):
+    async def shout(connection):
+        async for message in connection:
+            await connection.send(message.upper())
+
+    return await websockets.asyncio.server.serve(shout, port=8000)
+
+
+async def talk_on_a_loop():
+    async with websockets.asyncio.client.connect("ws://web:8000") as connection:
+        await connection.send("hi")
+        return await connection.recv()
+
+
+def talk_in_a_thread():
+    with websockets.sync.client.connect("ws://web:8000") as connection:
+        connection.send("hi")
+        return connection.recv()
+
+
+@pytest.mark.parametrize(
+    "talk", [talk_on_a_loop, talk_in_a_thread, lambda: uvloop.run(talk_on_a_loop())]
+)
+def test_websockets(talk):
+    assert results(pair(serve_websockets, talk), [ASK, ASK]) == ["HI", "HI"]
+
+
+@pytest.mark.parametrize("name, is_trusted", [("web", True), ("other", True), ("web", False)])
+def test_certificates_between_nodes_are_really_checked(name, is_trusted):
+    authority, server_side = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert(name).configure_cert(server_side)
+    client_side = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    (authority if is_trusted else trustme.CA()).configure_trust(client_side)
+
+    async def serve(_):
+        async def shout(reader, writer):
+            writer.write((await reader.readline()).upper())
+            writer.close()
+
+        return await asyncio.start_server(shout, port=443, ssl=server_side)
+
+    def ask():
+        try:
+            with client_side.wrap_socket(
+                socket.create_connection(("web", 443)), server_hostname="web"
+            ) as tls:
+                tls.sendall(b"hi\n")
+                return tls.makefile().read(), tls.getpeercert()["subjectAltName"]
+        except ssl.SSLCertVerificationError:
+            return "rejected"
+
+    is_right = (name, is_trusted) == ("web", True)
+    assert results(pair(serve, ask), [ASK]) == [
+        ("HI\n", (("DNS", "web"),)) if is_right else "rejected"
+    ]
+
+
+def listening(kind, received):
+    def serve(_):
+        sock = socket.socket(type=kind)
+        sock.bind(("", 7000))
+
+        def receive():
+            connection = sock.accept()[0] if kind == socket.SOCK_STREAM else sock
+            while data := connection.recv(99):
+                received.append(data)
+
+        if kind == socket.SOCK_STREAM:
+            sock.listen()
+        in_background(receive)
+
+    def ask():
+        with socket.socket(type=kind) as sock:
+            sock.connect(("web", 7000))
+            for data in (b"abcd", b"efgh"):
+                sock.send(data)
+
+    return pair(serve, ask)
+
+
+@pytest.mark.parametrize(
+    "kind, steps, expected",
+    [
+        (socket.SOCK_STREAM, [ASK], [b"abcdefgh"]),
+        (socket.SOCK_STREAM, [hold("client: send to web", nth=2), ASK], [b"abcd", b"efgh"]),
+        (socket.SOCK_STREAM, [hold("client: rest of send to web"), ASK], [b"ab", b"cdefgh"]),
+        (socket.SOCK_DGRAM, [hold("client: datagram to web"), ASK], [b"efgh", b"abcd"]),
+        (socket.SOCK_DGRAM, [fail("client: datagram to web"), ASK], [b"efgh"]),
+        (
+            socket.SOCK_DGRAM,
+            [duplicate("client: datagram to web"), ASK],
+            [b"abcd", b"abcd", b"efgh"],
+        ),
+        (socket.SOCK_DGRAM, [partition("web", "client"), ASK], []),
+    ],
+)
+def test_a_stream_keeps_its_order_and_datagrams_need_not(kind, steps, expected):
+    received = []
+    listening(kind, received).replay(steps)
+    assert received == expected
+
+
+def test_a_partition_is_silent_and_what_was_sent_arrives_when_it_heals():
+    def ask():
+        began = time.time()
+        return urllib.request.urlopen(URL, b"hi").read(), round(time.time() - began)
+
+    steps = [hold(POST), ASK, partition("client", "web"), release(POST), advance(30), heal()]
+    assert results(pair(by_http_server, ask), steps) == [(b"HI", 30)]
+
+
+def test_polling_a_service_lets_time_pass():
+    def is_ready(environ, start_response):
+        start_response("200 OK", [])
+        return [b"yes" * (time.time() % 60 > 1)]
+
+    def poll():
+        while not with_urllib("https://pay.test/"):
+            pass
+        return "done"
+
+    assert results(pair(id, poll, is_ready), [ASK]) == ["done"]
+
+
+def test_a_node_is_a_host():
+    def names(_):
+        address = socket.gethostbyname(socket.gethostname())
+        return socket.gethostname(), socket.gethostbyaddr(address)[0], socket.getfqdn()
+
+    assert simulate(names) == ("n1", "n1", "n1")
+
+
+@pytest.mark.parametrize(
+    "reach",
+    [
+        lambda: socket.getaddrinfo("elsewhere.test", 80),
+        lambda: socket.socket().connect(("elsewhere.test", 80)),
+        lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"", ("elsewhere.test", 53)),
+        lambda: with_requests("https://elsewhere.test"),
+    ],
+)
+def test_another_host_is_an_escape_that_names_the_remedy(reach):
+    with pytest.raises(Escape, match=r"(?s)elsewhere\.test.*world\.http"):
+        simulate(lambda _: reach())
+
+
+def test_localhost_is_the_node_and_never_this_machine():
+    with socket.create_server(("127.0.0.1", 0)) as real:
+        real.setblocking(False)
+        with pytest.raises(ConnectionRefusedError):
+            simulate(lambda _: socket.create_connection(real.getsockname()))
+        with pytest.raises(BlockingIOError):
+            real.accept()
+
+
+def test_a_wrong_url_is_named():
+    class M(machine(run=id)):
+        def __init__(self):
+            super().__init__()
+            self.world.http("payments.test", wsgi)
+
+    with pytest.raises(UsageError, match=r"world\.http takes a URL"):
+        M.replay([])
