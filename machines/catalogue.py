@@ -5,8 +5,9 @@ from typing import ClassVar
 from holdback import Simulation
 from machines.alarms import Alarms
 from machines.durability import Durability
+from machines.followers import Followers
 from machines.ownership import Ownership
-from model.celld import broken
+from model.celld import broken, broken_replication
 from model.celld.host import GuardedHost, ReuseHost
 
 _WAKE = "acknowledged_alarm_has_wake_entry"
@@ -97,4 +98,29 @@ class EpochNotRaised(Ownership, Variant):
     host, breaks = broken.EpochNotRaised, "one_writer_per_epoch"
 
 
+class AnswersBeforeFollowers(Followers, Variant):
+    host, breaks = broken_replication.AnswersBeforeFollowers, _READS
+
+
+class RestoresBeforeSeal(Followers, Variant):
+    host, breaks = broken_replication.RestoresBeforeSeal, _READS
+
+
+class SealedFollowerAccepts(Followers, Variant):
+    host, breaks = broken_replication.SealedFollowerAccepts, _READS
+
+
+class NoLogRecord(Followers, Variant):
+    host, breaks = broken_replication.NoLogRecord, _READS
+
+
+class RecoversBeforeServing(Followers, Variant):
+    host, breaks = broken_replication.RecoversBeforeServing, "NeverFinishes"
+
+
+class GivesUpBeforeUpload(Followers, Variant):
+    host, breaks = broken_replication.GivesUpBeforeUpload, _READS
+
+
 VARIANTS = [cls for cls in Variant.__subclasses__() if issubclass(cls, Simulation)]
+FOLLOWER_VARIANTS = [cls for cls in VARIANTS if issubclass(cls, Followers)]

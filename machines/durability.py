@@ -41,6 +41,9 @@ class Durability(Fleet):
                 assert not lost, f"a read of {cell} gave {call.result}, without {lost}"
             self.reads.remove(read)
 
+    def may_be_unserved(self) -> bool:
+        return False
+
     @eventually(within=600)
     def every_cell_is_served(self) -> None:
         """Also makes the last read of each cell, which the invariant then judges."""
@@ -51,4 +54,4 @@ class Durability(Fleet):
                 unserved.append(cell)
                 if all(call.done for call in tries):
                     self.last_reads[cell] = [self.read_from(node, cell) for node in self.nodes]
-        assert not unserved, f"no node will serve {unserved}"
+        assert not unserved or self.may_be_unserved(), f"no node will serve {unserved}"

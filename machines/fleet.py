@@ -38,10 +38,10 @@ class Fleet(Simulation):
         def on_alarm(cell: str, at: float) -> None:
             self.on_alarm(node.name, cell, at)
 
+        peers = tuple(name for name in self.node_names if name != node.name)
         # Small pages, so that a few entries are enough to need a second one.
-        return self.host(
-            boto3.client("s3"), Config(node.name, "cells", node.disk, on_alarm, scan_page=2)
-        )
+        config = Config(node.name, "cells", node.disk, on_alarm, scan_page=2, peers=peers)
+        return self.host(boto3.client("s3"), config)
 
     def on_alarm(self, node: str, cell: str, at: float) -> None:
         """The application's handler."""

@@ -15,6 +15,7 @@ from holdback.engine.session import session
 from machines.alarms import Alarms
 from machines.catalogue import VARIANTS
 from machines.celld import Celld
+from machines.followers import Followers
 from machines.lease_stages import STAGES
 from machines.leases import Leases
 from tests.benchmarks.measuring import print_table
@@ -25,7 +26,7 @@ from tests.test_stateful_leases import EXAMPLES, THREE_PARTIES
 MOST_RUNS, MOST_STEPS, SEEDS = 5000, 10, 5
 # Each is split over this many seeds, so that every core has work.
 PARTS = 4
-CORRECT = {Celld: 20_000, Leases: 5_000}
+CORRECT = {Celld: 20_000, Followers: 10_000, Leases: 5_000}
 REPEATS = 100
 
 

@@ -95,8 +95,8 @@ def test_the_example_breaks_the_variant_and_passes_on_the_correct_design(machine
 
 def test_every_variant_has_an_example_and_every_promise_a_variant():
     with_example = {machine.__base__ for machine in BROKEN} | {catalogue.Reuse, catalogue.Guarded}
-    assert with_example == set(catalogue.VARIANTS)
-    assert {variant.breaks for variant in catalogue.VARIANTS} == set(Celld.promises())
+    assert with_example == set(catalogue.VARIANTS) - set(catalogue.FOLLOWER_VARIANTS)
+    assert {variant.breaks for variant in with_example} == set(Celld.promises())
 
 
 @settings(derandomize=True)

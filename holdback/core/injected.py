@@ -29,12 +29,23 @@ class Excuse(Protocol):
 class Errand:
     """A call or a thread, with the asyncio tasks that it starts."""
 
-    __slots__ = ("excuses", "repeats")
+    __slots__ = ("_disturbances", "excuses", "repeats")
 
-    def __init__(self) -> None:
+    def __init__(self, disturbances: int) -> None:
+        self._disturbances = disturbances
         self.excuses: list[Excuse] = []
         # How often it has sent each request.
         self.repeats: dict[object, int] = {}
+
+    def covers(self, error: BaseException) -> bool:
+        if any(each.covers(error) for each in self.excuses):
+            return True
+        # A library's own time limit, which ran out while the program was held or cut off.
+        if active.scheduler is None or active.scheduler.disturbances == self._disturbances:
+            return False
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
+        is_librarys = any("-packages" in file and not frames.is_ours(file) for file in files)
+        return is_librarys and isinstance(error, TimeoutError)
 
 
 _errand: ContextVar[Errand | None] = ContextVar("holdback", default=None)
@@ -66,7 +77,7 @@ def _passes_a_fault_on(error: BaseException, known: dict[int, bool]) -> bool:
         return False
     if vars(error).get(_MARK):
         return True
-    if (errand := current_errand()) and any(each.covers(error) for each in errand.excuses):
+    if (errand := current_errand()) and errand.covers(error):
         setattr(error, _MARK, True)
         return True
     if isinstance(error, BaseExceptionGroup):

@@ -171,7 +171,7 @@ class Task:
 
     def _main(self, *_: object) -> None:
         body, self._body = self._body, None
-        begin_errand(Errand())
+        begin_errand(Errand(self.scheduler.disturbances))
         try:
             try:
                 if body is not None:
@@ -456,6 +456,9 @@ class Scheduler:
         # Pairs of nodes between which nothing passes, and what waits for that to end.
         self.partitions: set[frozenset[str]] = set()
         self.on_heal: list[Callable[[], object]] = []
+        # Goes up whenever time passes under a hold or a fault.
+        self.disturbances = 0
+        self.clock.before_moving.append(self._note_disturbance)
         # What a pass should mention.
         self.warnings: set[str] = set()
         # The run's first failure. Once it is set, no task gets past another point.
@@ -512,6 +515,10 @@ class Scheduler:
 
     def unreachable(self, node: str) -> bool:
         return bool(self.outages) and (None in self.outages or node in self.outages)
+
+    def _note_disturbance(self) -> None:
+        is_cut = self.partitions or self.outages or self.timing_out
+        self.disturbances += bool(self.traps.holding or is_cut)
 
     def is_partitioned(self, one: str, other: str) -> bool:
         return bool(self.partitions) and frozenset((one, other)) in self.partitions

@@ -6,6 +6,7 @@ They are slower, so a search turns to them only once two runs of the same steps 
 import contextlib
 import gc
 import weakref
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 
@@ -21,7 +22,8 @@ from holdback.process.memory.owners import Owner
 # By id. Each object there is alive: it is in `_kept`, or a weak reference there takes it out.
 _hashes: dict[int, int] = {}
 _kept: dict[int, object] = {}
-_patched: list[type] = []
+# Each with the hash that it had of its own, if any.
+_patched: list[tuple[type, object]] = []
 
 
 class _Numbers(Store):
@@ -49,35 +51,38 @@ def _hash(thing: object) -> int:
             numbers = scheduler.state(_Numbers)
             numbers.counts[cls.__name__] += 1
             numbers.held += [key] * (not cls.__weakrefoffset__)
-            _hashes[key] = numbers.counts[cls.__name__]
+            # Distinct, as addresses are: some libraries compare hashes in place of identities.
+            _hashes[key] = zlib.crc32(cls.__name__.encode()) << 28 | numbers.counts[cls.__name__]
     return _hashes[key]
 
 
-def _roots(cls: type) -> Iterator[type]:
-    """The program's classes that take their hash straight from ``object``."""
-    for each in type.__subclasses__(cls):
+def _by_address(cls: type) -> Iterator[type]:
+    """The program's classes that have the hash of ``object``."""
+    children: list[type] = type.__subclasses__(cls)
+    for each in children:
         definer = next(
             base for base in owners.bases(each) if "__hash__" in objects.class_dict(base)
         )
-        if definer is object and not issubclass(each, type):
-            is_programs = owners.of_class(each) in (Owner.PROJECT, Owner.LIBRARY)
-            yield from [each] if is_programs and is_changeable(each) else _roots(each)
+        is_default = objects.class_dict(definer)["__hash__"] is object.__hash__
+        if is_default and is_changeable(each) and not issubclass(each, type):
+            yield from [each] * (owners.of_class(each) in (Owner.PROJECT, Owner.LIBRARY))
+        yield from _by_address(each)
 
 
 def number_objects() -> bool:
     """Call this between runs. False if that has been done already."""
     if _patched:
         return False
-    _patched.extend({id(cls): cls for cls in _roots(object)}.values())
-    roots = set(map(id, _patched))
+    roots = {id(cls): cls for cls in _by_address(object)}
+    _patched.extend((cls, objects.class_dict(cls).get("__hash__")) for cls in roots.values())
     everything = gc.get_objects()
     kinds = {id(cls): cls for cls in map(type, everything)}
     affected = {
-        key for key, cls in kinds.items() if not roots.isdisjoint(map(id, owners.bases(cls)))
+        key for key, cls in kinds.items() if not roots.keys().isdisjoint(map(id, owners.bases(cls)))
     }
     _kept.update({id(each): each for each in everything if id(type(each)) in affected})
     _hashes.update({key: object.__hash__(each) for key, each in _kept.items()})
-    for cls in _patched:
+    for cls in roots.values():
         type.__setattr__(cls, "__hash__", _hash)
     memory.heap = None  # or it would take that for a change, and undo it
     return True
@@ -89,6 +94,7 @@ def session() -> Iterator[None]:
         yield
     finally:
         while _patched:
-            type.__delattr__(_patched.pop(), "__hash__")
+            cls, own = _patched.pop()
+            type.__setattr__(cls, "__hash__", own) if own else type.__delattr__(cls, "__hash__")
         _hashes.clear()
         _kept.clear()

@@ -14,6 +14,7 @@ from holdback.engine.arguments import drawn, draws, ref
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play
+from holdback.errors import HoldbackError
 from holdback.search.pruning import Pruner
 from holdback.search.schedules import Schedule, with_fewer_holds, with_tasks_first
 
@@ -50,6 +51,10 @@ def _size(choice: Any) -> tuple[float, Any]:
     return (abs(choice) if choice == choice else float("inf"), [choice < 0, choice % 1 != 0])
 
 
+def _holds_memory(outcome: Outcome) -> bool:
+    return any(placed.event and placed.event.point.kind == "memory" for placed in outcome.fired)
+
+
 def _rank(outcome: Outcome, steps: Steps) -> tuple[Any, ...]:
     values = [value for step in steps for value in _drawn_values(step)]
     pauses = [step.seconds for step in steps if isinstance(step, s.advance)]
@@ -81,6 +86,8 @@ class Shrinker:
         self._accepted = [failing]
         self.steps = failing.script()
         self.rank = _rank(failing, self.steps)
+        # A failure of another kind that was met on the way, and needs no hold in memory.
+        self.plainer: Outcome | None = None
         self._tried: set[str] = set()
         self._rebuilt: set[str] = set()
         self._work = 0
@@ -106,6 +113,9 @@ class Shrinker:
         outcome = self._play(steps, schedule.watch) if schedule else self._play(steps)
         self._work += len(outcome.trace) + 100
         self._tick(len(self.steps))
+        is_bug = outcome.error is not None and not isinstance(outcome.error, HoldbackError)
+        if is_bug and not (outcome.faults or self.plainer or _holds_memory(outcome)):
+            self.plainer = outcome if _holds_memory(self.best) else None
         return outcome if self.is_same_failure(outcome) else None
 
     def is_same_failure(self, outcome: Outcome) -> bool:

@@ -14,7 +14,7 @@ from model.celld import lease, wake
 from model.celld.bucket import STORAGE_ERRORS, Bucket, Refused
 from model.celld.cell import Alarm, Cell
 from model.celld.cleanup import CleanupQueue
-from model.celld.ownership import Ownership
+from model.celld.ownership import Claim, Ownership
 from model.celld.snapshots import Snapshots
 
 log = logging.getLogger(__name__)
@@ -33,6 +33,8 @@ class Config:
     on_alarm: Callable[[str, float], None]
     scan_every: float = 60
     scan_page: int = 128
+    # The other nodes, for a host that uses followers.
+    peers: tuple[str, ...] = ()
 
 
 class Host:
@@ -85,7 +87,10 @@ class Host:
             if cell := self.cells.pop(name, None):
                 with contextlib.closing(cell):
                     self.entries.unload(cell)
-                self.ownership.give_up(cell.claim)
+                self.give_up(cell.claim)
+
+    def give_up(self, claim: Claim) -> None:
+        self.ownership.give_up(claim)
 
     def close(self) -> None:
         self._closed.set()

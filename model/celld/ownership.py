@@ -30,10 +30,15 @@ class Ownership:
         foreign = "token" in record and record["token"] not in self.tokens
         if foreign and self.lease.is_live(record["node"], record["life"]):
             raise Refused(f"{cell} belongs to {record['node']}")
+        if foreign:
+            self.take_over_from(record["node"], record["life"])
         epoch = self.next_epoch(record["epoch"])
         token = f"{self.lease.life}.{next(self._numbers)}"
         mine = {"epoch": epoch, "node": self.lease.node, "life": self.lease.life, "token": token}
         return Claim(cell, epoch, token, self.write(cell, token, json.dumps(mine).encode(), etag))
+
+    def take_over_from(self, node: str, life: str) -> None:
+        """Before the claim, so that no crash can lose track of the former owner."""
 
     def next_epoch(self, epoch: int) -> int:
         return epoch + 1

@@ -11,10 +11,12 @@ class Snapshots:
     def __init__(self, bucket: Bucket) -> None:
         self.bucket = bucket
 
-    def upload(self, cell: Cell) -> None:
+    def key(self, cell: Cell) -> str:
         claim = cell.claim
-        key = f"data/{cell.name}/{claim.epoch:04}/{cell.position:04}-{claim.token}"
-        self.bucket.put(key, cell.image())
+        return f"data/{cell.name}/{claim.epoch:04}/{cell.position:04}-{claim.token}"
+
+    def upload(self, cell: Cell) -> None:
+        self.bucket.put(self.key(cell), cell.image())
 
     def newest(self, cell: str) -> bytes | None:
         keys = [key for page in self.bucket.pages(f"data/{cell}/") for key in page]

@@ -97,4 +97,4 @@ def mistakes(folder):
 def test_mistakes_agree(tmp_path_factory):
     folder = tmp_path_factory.mktemp("s")
     M = machine(run=lambda _: mistakes(folder))
-    assert results(M, [call("run")]) == [mistakes(folder)]
+    assert results(M, [call("run")])[0] == mistakes(folder)

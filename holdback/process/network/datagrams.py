@@ -83,7 +83,7 @@ class Datagrams(Endpoint):
                 self.node, host
             ):
                 event.fate, event.result = "failed", "fails: dropped"
-                network.disturbances += 1
+                network.scheduler.disturbances += 1
                 network.has_lost_datagrams = True
                 return
             deliver()

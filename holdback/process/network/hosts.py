@@ -66,8 +66,6 @@ class Network(Store):
         self.services: dict[tuple[str, int], Any] = {}
         # Those who poll a pipe, which only a task's write or close can change.
         self.pipe_watchers: dict[object, Callable[[], None]] = {}
-        # Goes up whenever time passes under a hold or a fault.
-        self.disturbances = 0
         self.has_lost_datagrams = False
         self.handshakes: list[Any] = []
         self._hosts: dict[str, str] = {}
@@ -76,12 +74,6 @@ class Network(Store):
         self._bound: dict[tuple[object, ...], list[Endpoint]] = {}
         self._keys: dict[Endpoint, tuple[object, ...]] = {}
         self._ports_used: Counter[str] = Counter()
-        scheduler.clock.before_moving.append(self._note_disturbance)
-
-    def _note_disturbance(self) -> None:
-        scheduler = self.scheduler
-        is_cut = scheduler.partitions or scheduler.outages or scheduler.timing_out
-        self.disturbances += bool(scheduler.traps.holding or is_cut)
 
     def add_host(self, name: str) -> None:
         if name.lower() not in self._addresses:

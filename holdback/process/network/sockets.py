@@ -42,7 +42,7 @@ def wait_until(
     task: Task, endpoint: Endpoint, is_ready: Callable[[], object], what: str, timeout: float | None
 ) -> None:
     clock, network = task.scheduler.clock, endpoint.network
-    began, disturbances = clock.elapsed, network.disturbances
+    began, disturbances = clock.elapsed, network.scheduler.disturbances
     while not (is_ready() or endpoint.error):
         if endpoint.is_closed:
             raise error(errno.EBADF)
@@ -52,7 +52,7 @@ def wait_until(
         left = None if timeout is None else timeout - (clock.elapsed - began) / SECOND
         if not task.wait(what, endpoint.waiters, left) and not (is_ready() or endpoint.error):
             is_lost = isinstance(endpoint, Datagrams) and network.has_lost_datagrams
-            is_fault = is_lost or network.disturbances != disturbances
+            is_fault = is_lost or network.scheduler.disturbances != disturbances
             raise injected(TimeoutError("timed out")) if is_fault else TimeoutError("timed out")
 
 
@@ -63,7 +63,7 @@ def _patience(sock: Any, flags: int = 0) -> float | None:
 def _raise_pending(endpoint: Endpoint, otherwise: int = 0) -> None:
     number, endpoint.error = endpoint.error or otherwise, 0
     if number:
-        raise injected(error(number)) if endpoint.is_faulted else error(number)
+        _raise_as_fault_or_not(endpoint, number)
 
 
 def _initialize(task: Task, real: Any, sock: Any, *args: Any, **kwargs: Any) -> None:
@@ -168,10 +168,14 @@ def _connect(task: Task, _: Any, sock: Any, address: Any) -> None:
     if isinstance(stream, Datagrams):
         stream.connect(task, address)
         return
+    if stream.is_unreported and stream.route is not None:
+        stream.is_unreported = False
+        return
     if stream.is_connecting or stream.route is not None or stream.arrivals is not None:
         raise error(errno.EALREADY if stream.is_connecting else errno.EISCONN)
     _raise_pending(stream)
     connecting.connect(task, stream, address)
+    stream.is_unreported = _patience(sock) is not None and stream.family != socket.AF_UNIX
     if _patience(sock) == 0 and stream.family != socket.AF_UNIX:
         raise error(errno.EINPROGRESS)
     wait_until(
@@ -195,6 +199,8 @@ def write(task: Task, stream: Stream, data: bytes, timeout: float | None) -> int
     if stream.route is not None and stream.room() <= 0:
         what = f"{stream.route.peer} to read"
         wait_until(task, stream, lambda: stream.is_finished or stream.room() > 0, what, timeout)
+    if stream.is_finished and stream.family == socket.AF_UNIX:
+        _raise_as_fault_or_not(stream, errno.EPIPE)
     _raise_pending(stream, errno.EPIPE if stream.route is None or stream.is_finished else 0)
     assert stream.route is not None
     if piece := data[: stream.room()]:
@@ -308,16 +314,17 @@ def _shutdown(task: Task, _: Any, sock: Any, how: int) -> None:
         stream.network.unbind(stream)
         stream.changed()
         return
-    is_gone = isinstance(stream, Stream) and stream.is_reset and stream.family != socket.AF_UNIX
-    if getattr(stream, "route", None) is None or is_gone:
-        _raise_pending_as(stream, errno.ENOTCONN)
+    if getattr(stream, "route", None) is None or (
+        stream.is_at_end and stream.is_finished and stream.family != socket.AF_UNIX
+    ):
+        _raise_as_fault_or_not(stream, errno.ENOTCONN)
     if how != socket.SHUT_WR:
         stream.receive_end()
     if how != socket.SHUT_RD:
         stream.finish()
 
 
-def _raise_pending_as(endpoint: Endpoint, number: int) -> None:
+def _raise_as_fault_or_not(endpoint: Endpoint, number: int) -> None:
     raise injected(error(number)) if endpoint.is_faulted else error(number)
 
 

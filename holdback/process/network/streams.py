@@ -35,6 +35,8 @@ class Stream(Endpoint):
         super().__init__(network, process, family)
         self.route: Route | None = None
         self.is_connecting = False
+        # A connect that did not block has yet to be called again for its result.
+        self.is_unreported = False
         # Set by listen.
         self.arrivals: deque[Stream] | None = None
         self.inbox = bytearray()

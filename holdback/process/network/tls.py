@@ -75,7 +75,9 @@ class _Session:
             self._has_sent = True
         while len(self._hello) < protocols.TLS_HELLO_SIZE:
             if not (piece := self._pull(protocols.TLS_HELLO_SIZE - len(self._hello))):
-                raise self._ssl.SSLEOFError(8, "EOF occurred in violation of protocol")
+                raise self._error or self._ssl.SSLEOFError(
+                    8, "EOF occurred in violation of protocol"
+                )
             self._hello += piece
             if not protocols.TLS_HELLO.startswith(self._hello[: len(protocols.TLS_HELLO)]):
                 raise self._ssl.SSLError(1, "[SSL: WRONG_VERSION_NUMBER] wrong version number")

@@ -62,7 +62,8 @@ class Trouble:
             self._is_over = self._has_met_fault = False
         self.note_use()
         if self._waiting_since is None:
-            self._waiting_since = self._network.disturbances
+            self._packages |= _client_packages()
+            self._waiting_since = self._network.scheduler.disturbances
 
     @property
     def is_over(self) -> bool:
@@ -87,7 +88,10 @@ class Trouble:
 
     @property
     def is_disturbed(self) -> bool:
-        return self._has_met_fault or self._waiting_since not in (None, self._network.disturbances)
+        return self._has_met_fault or self._waiting_since not in (
+            None,
+            self._network.scheduler.disturbances,
+        )
 
     def covers(self, error: BaseException) -> bool:
         packages = (owners.module_of(cls).partition(".")[0] for cls in type(error).__mro__)

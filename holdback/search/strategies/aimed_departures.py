@@ -281,7 +281,14 @@ class _Choices:
         if "crash" not in run.definition.faults:
             loses_disk = True
         restart = s.restart(node, loses_disk)
-        if random.random() < 0.6 or not run.node(node).up:
+        others = [name for name, each in run.world.nodes.items() if each.up and name != node]
+        if others and "crash" in run.definition.faults and random.random() < 0.15:  # a power cut
+            self._later += [(self._taken, s.crash(name)) for name in others]
+            starts = [restart, *map(s.restart, others)]
+            self._later += [(self._taken, each) for each in random.sample(starts, len(starts))]
+            self._length += 2 * len(starts) - 1
+            run.disturb(s.crash(node))
+        elif random.random() < 0.6 or not run.node(node).up:
             run.disturb(restart)
         else:
             self._later.append((self._taken + random.choice((2, 3, 6, 12)), restart))
