@@ -29,7 +29,7 @@ from holdback.process.files import (
 from holdback.process.guards import escape, refuse, refuse_outside_tasks
 from holdback.process.imports import rebind_methods_of
 from holdback.process.memory.owners import leave_shared
-from holdback.process.network.services import Link, Session, listen
+from holdback.process.network.services import Link, Session, listen, watch_relay
 from holdback.process.threads import is_own_thread
 from holdback.process.unseen import Unseen
 
@@ -82,5 +82,6 @@ __all__ = [
     "unnoticed",
     "wake_all",
     "wall_time",
+    "watch_relay",
     "world_path",
 ]

@@ -37,6 +37,11 @@ class Followers(Durability):
         self.routes[cell] = node
         self.read_from(node, cell)
 
+    @rule(cell=cells, node=st.sampled_from(NODES))
+    def write_to(self, cell: str, node: str) -> None:
+        self.routes[cell] = node
+        self.write(cell)
+
     def may_be_unserved(self) -> bool:
         """With two disks gone, a log may have no follower left. Its cells then stay closed."""
         return sum(count > 1 for count in self.disks.values()) > 1

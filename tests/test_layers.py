@@ -23,7 +23,11 @@ LAYERS = [
     "plugin cli __init__ __main__",
 ]
 HEIGHT = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
-LIBRARY_FILES = {"aws": {"botocore", "moto"}, "postgres": {"psycopg"}}
+LIBRARY_FILES = {
+    "aws": {"botocore", "moto", "moto_services"},
+    "postgres": {"psycopg"},
+    "redis": {"fakeredis"},
+}
 STORES = r"(?i)boto|\bmoto\b|psycopg|postgres|sqlite|sqlalchemy|\bs3\b|\baws\b|bucket|redis|django"
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text())

@@ -114,6 +114,16 @@ def program_source(frame: FrameType | None) -> Source | None:
     return next((source_of(f) for f in walk(frame) if is_program(f)), None)
 
 
+def is_installed(file: str) -> bool:
+    return "-packages" in file
+
+
+def own_source(frame: FrameType | None) -> Source | None:
+    """Likewise, but the project's own line comes before any installed library's."""
+    own = (f for f in walk(frame) if is_program(f) and not is_installed(f.f_code.co_filename))
+    return next(map(source_of, own), None) or program_source(frame)
+
+
 def format_stack(stack: list[FrameType], indent: str = "    ") -> str:
     frames = [f for f in stack if not is_ours(f.f_code.co_filename)]
     shown = [f for f in frames if is_program(f)] or frames

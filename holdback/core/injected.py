@@ -20,8 +20,7 @@ _RAISE = dis.opmap["RAISE_VARARGS"]
 class Excuse(Protocol):
     """A connection, whose client may raise errors of its own for a fault."""
 
-    @property
-    def is_over(self) -> bool: ...
+    def is_over_for(self, asker: object) -> bool: ...
     def covers(self, error: BaseException) -> bool: ...
     def forget(self, errand: "Errand") -> None: ...
 
@@ -44,7 +43,7 @@ class Errand:
         if active.scheduler is None or active.scheduler.disturbances == self._disturbances:
             return False
         files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
-        is_librarys = any("-packages" in file and not frames.is_ours(file) for file in files)
+        is_librarys = any(frames.is_installed(file) and not frames.is_ours(file) for file in files)
         return is_librarys and isinstance(error, TimeoutError)
 
 

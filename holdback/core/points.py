@@ -49,7 +49,7 @@ class Point:
         self.site = site
         # The request faults that apply here. "error" is among them exactly if there are errors.
         self.faults, self.errors = faults, errors
-        # Housekeeping, which a report folds away; for memory, a library's own.
+        # Housekeeping, which a report folds away; for memory and locks, a library's own.
         self.is_routine = is_routine
         # Shared by the phases of one request or call, and unique in the run. Otherwise 0.
         self.request = request

@@ -9,7 +9,7 @@ from holdback.core.injected import injected
 from holdback.core.points import Point
 from holdback.core.regions import Regions
 from holdback.core.scheduler import Task
-from holdback.core.steps import REQUEST_FAULTS, fail, land_late
+from holdback.core.steps import REQUEST_FAULTS, RequestFault, fail, land_late, lose_reply
 from holdback.core.trace import Event
 
 T = TypeVar("T")
@@ -29,6 +29,8 @@ class Request(Generic[T]):
     # Whether a report may fold it away, and what a report shows beside it.
     is_routine = False
     detail: dict[str, Any] | None = None
+    # A fault that this attempt has met, and that the store acts out: "duplicate" or "stale_read".
+    fault = ""
 
     def __init__(
         self, what: str, resource: Hashable = None, writes: bool = False, subject: str = ""
@@ -95,8 +97,11 @@ class Request(Generic[T]):
         if scheduler.unreachable(task.process.node):
             event.fate, event.result = "failed", "fails: outage"
             return self._fail("refused")
+        self.fault = fault.fault if isinstance(fault, RequestFault) else ""
         reply, event = self._take_effect(task, event)
-        if fault is not None:
+        if isinstance(fault, RequestFault) and not isinstance(fault, lose_reply):
+            event.result += f" ({fault.fault.replace('_', ' ')})"
+        elif fault is not None:
             event.fate, event.result = "unanswered", f"{event.result}, reply lost"
             return self._time_out(task, point)
         if self.has_reply:

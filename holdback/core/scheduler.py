@@ -110,6 +110,12 @@ class _Depth:
         return self.depth > 0
 
 
+def _source_at(point: Point, frame: FrameType | None) -> frames.Source | None:
+    """A race within a library is told in the library's lines."""
+    is_within = point.kind in ("lock", "sync", "memory")
+    return (frames.program_source if is_within else frames.own_source)(frame)
+
+
 class Task:
     """One thread of control. It is running, ready, waiting, held or finished: exactly one."""
 
@@ -159,8 +165,20 @@ class Task:
         return f"{self.process.node}/{self.name}"
 
     @property
+    def is_set_up(self) -> bool:
+        return self.scheduler.is_preparing
+
+    @property
     def frame(self) -> FrameType | None:
         return sys._getframe(1) if active.task is self else self.greenlet.gr_frame
+
+    @contextlib.contextmanager
+    def traced_again(self) -> Iterator[None]:
+        self.untraced.depth -= 1
+        try:
+            yield
+        finally:
+            self.untraced.depth += 1
 
     def stack(self) -> list[FrameType]:
         """For reports. Outermost first."""
@@ -224,7 +242,7 @@ class Task:
         if scheduler.error is not None:
             self.suspend()
         if scheduler.detailed:
-            event.source = frames.program_source(sys._getframe()) or self.origin
+            event.source = _source_at(point, sys._getframe()) or self.origin
         traps = scheduler.traps
         traps.arrivals.append(event)
         if (traps.next_departure or traps.armed or traps.repeats) and (
@@ -275,7 +293,7 @@ class Task:
         event = Event(kind, self.process.node, self.name, self.lane, what, point)
         event.result = result
         if self.scheduler.detailed:
-            event.source = frames.program_source(self.frame) or self.origin
+            event.source = _source_at(point, self.frame) or self.origin
         return event
 
     def record(self, kind: Kind, what: str, result: str = "", point: Point = NOWHERE) -> Event:
@@ -529,6 +547,10 @@ class Scheduler:
         waiting, self.on_heal = self.on_heal, []
         for act in waiting:
             act()
+
+    def draw_seed(self) -> int:
+        self.used_randomness = True
+        return self.seed
 
     def warn(self, text: str) -> None:
         self.warnings.add(text)

@@ -50,6 +50,9 @@ class Scheduler(Protocol):
     def unreachable(self, node: str) -> bool:
         """Whether an outage cuts the node off from storage."""
 
+    def draw_seed(self) -> int:
+        """For a choice of the store's own: 0 for the default, unless a step has reseeded."""
+
     def warn(self, text: str) -> None:
         """Adds a line to the summary of a pass."""
 
@@ -86,12 +89,19 @@ class Task(Protocol):
     def label(self) -> str: ...
 
     @property
+    def is_set_up(self) -> bool:
+        """Whether it runs for ``world.prepare``."""
+
+    @property
     def data(self) -> dict[object, Any]:
         """For anything that lasts as long as the task."""
 
     @property
     def untraced(self) -> AbstractContextManager[None]:
         """Within this the task passes points unseen, and it is true. Blocking still works."""
+
+    def traced_again(self) -> AbstractContextManager[None]:
+        """Within ``untraced``: leaves its innermost level for a while."""
 
     def reach(self, point: Point) -> Event:
         """Checks the invariants, and holds the task if a step says so. Set the event's result."""

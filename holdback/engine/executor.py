@@ -75,7 +75,8 @@ def _execute(
     try:
         with context, with_reporter(lambda note: outcome.notes.append(str(note))):
             _attempt(run, run.build)
-            if scheduler.error is None:
+            views.is_spoilt |= run.world.is_spoilt
+            if scheduler.error is None and not run.world.is_spoilt:
                 _attempt(run, functools.partial(direct, run))
             if "machine" in vars(run):
                 scheduler.phase = "teardown"

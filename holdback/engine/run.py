@@ -55,6 +55,7 @@ class Run:
         machine = self.machine = self.definition.machine()
         if "world" not in vars(machine):
             raise missing_init(type(machine))
+        self.world.finish_set_up()
         self._describe_to_memory(machine)
         hypothesis.draw_bundles_from(machine, self.backend.data)
         hypothesis.on_target(self.backend.data, self.outcome.score)

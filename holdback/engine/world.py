@@ -190,6 +190,9 @@ class World(Store):
         self.rule = ""
         self.calls: list[Call[Any]] = []
         self._set_up: Process | None = None
+        self._once: list[tuple[Callable[[], object], Callable[[], None]]] = []
+        # It has done what only a search's first run does, so it must be made again.
+        self.is_spoilt = False
         # First, so that the folders go last, after the connections and files in them.
         scheduler.state(Disks)
 
@@ -228,6 +231,17 @@ class World(Store):
         self.scheduler.clock.was_read = True
         return self.scheduler.clock.now
 
+    def once(self, set_up: Callable[[], object], keep: Callable[[], None]) -> None:
+        """For a store that keeps what ``set_up`` leaves. That waits for ``__init__`` to get on."""
+        self._once.append((set_up, keep))
+
+    def finish_set_up(self) -> None:
+        pending, self._once = self._once, []
+        for set_up, keep in pending:
+            self.prepare(set_up)
+            keep()
+            self.is_spoilt = True
+
     def prepare(self, fn: Callable[[], T]) -> T:
         """Runs ``fn()`` in the world, at once, with no holds or faults, and returns its result."""
         scheduler = self.scheduler
@@ -236,6 +250,7 @@ class World(Store):
                 "world.prepare cannot run inside a task or an @invariant. In an invariant, read "
                 "through the view that the world gave you for that store."
             )
+        self.finish_set_up()
         self._set_up = self._set_up or scheduler.start_process("(set-up)")
         results: list[T] = []
         saved = scheduler.ready, scheduler.outages, scheduler.invariants

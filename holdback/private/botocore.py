@@ -17,6 +17,7 @@ with checking("botocore", installed_by="boto3"):
     from botocore.retries.quota import RetryQuota
     from botocore.retries.standard import RetryQuotaChecker
     from botocore.signers import RequestSigner
+    from urllib3.exceptions import ProtocolError
 
 # Places to patch, as (owner, name).
 API_CALL: tuple[Any, str] = (BaseClient, "_make_api_call")
@@ -25,6 +26,7 @@ SIGN: tuple[Any, str] = (RequestSigner, "sign")
 CHECK_HANDLER: tuple[Any, str] = (HierarchicalEmitter, "_verify_accept_kwargs")
 SPEND_RETRY_BUDGET: tuple[Any, str] = (RetryQuota, "acquire")
 
+BrokenStream = ProtocolError
 DUMMY_CREDENTIALS = Credentials("holdback", "holdback")
 _STOCK = ("botocore.", "boto3.", "s3transfer.", "moto.")
 _shared_loader_cache: dict[Any, Any] = {}
@@ -36,6 +38,10 @@ def sign_with_dummy(sign: Any, signer: Any, *args: Any, **kwargs: Any) -> Any:
         return sign(signer, *args, **kwargs)
     finally:
         signer._credentials = saved
+
+
+def default_region() -> str:
+    return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
 
 
 def refill(quota: Any) -> None:

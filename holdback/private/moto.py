@@ -74,7 +74,7 @@ class _Response(S3Response):
         return False
 
 
-def _request(method: str, url: str, headers: dict[str, str], body: bytes) -> Any:
+def new_request(method: str, url: str, headers: dict[str, str], body: bytes) -> Any:
     if hasattr(Request, "from_primitives"):
         return Request.from_primitives(method, url, headers, body)
     request = AWSRequest(method, url, headers).prepare()  # what older releases take
@@ -125,7 +125,7 @@ class Backend:
     ) -> tuple[int, dict[str, str], bytes]:
         """Answers a path-style request."""
         url = f"https://s3.amazonaws.com{path}{'?' * bool(query)}{query}"
-        request = _request(method, url, headers, body)
+        request = new_request(method, url, headers, body)
         response = _Response()
         response.served = self._backend
         bucket, _, key = path[1:].partition("/")
@@ -209,6 +209,24 @@ def names(bucket: Any) -> list[str]:
     return sorted(
         name for name, versions in dict.items(bucket.keys) if isinstance(versions[-1], FakeKey)
     )
+
+
+def has_versions(bucket: Any, name: str) -> bool:
+    return bucket is not None and bool(dict.get(bucket.keys, name))
+
+
+def backdate(bucket: Any, name: str, began: datetime.datetime) -> None:
+    """The newest version takes its place among the others as of that time."""
+    versions = dict.__getitem__(bucket.keys, name)
+    versions[-1].last_modified = began
+    versions.sort(key=lambda each: each.last_modified)
+
+
+def date_after_earlier_versions(bucket: Any, key: Any) -> None:
+    """moto lists versions by their times, as floats that cannot tell microseconds apart."""
+    for earlier in dict.__getitem__(bucket.keys, key.name)[-2:-1]:
+        least = earlier.last_modified + datetime.timedelta(microseconds=2)
+        key.last_modified = max(key.last_modified, least)
 
 
 def set_etag(key: Any, etag: str) -> None:

@@ -14,13 +14,19 @@ _FORWARDS = dis.opmap["CALL_FUNCTION_EX"]
 _TRUSTED, _PROGRAM = Role.TRUSTED, Role.PROGRAM
 
 
+class _InLibrary(str):
+    """The name of an installed library's function."""
+
+
 def caller(depth: int = 2) -> str | None:
     """The program's function that a patched call is made for; None for a trusted module's call."""
     frame: FrameType | None = sys._getframe(depth - 1).f_back
     while frame is not None:
         role, code = role_of(frame.f_globals.get("__name__")), frame.f_code
         if role is _PROGRAM:
-            return code.co_name
+            return (
+                _InLibrary(code.co_name) if frames.is_installed(code.co_filename) else code.co_name
+            )
         if role is _TRUSTED:
             # `target(*args)` runs what it was handed, as in Thread(target=lock.release), unless
             # it is a wrapper that passes its arguments on to a method of its own name.
@@ -39,11 +45,12 @@ def is_programs(function: object) -> bool:
     return role_of(getattr(function, "__module__", None) or "builtins") is _PROGRAM
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=4096, typed=True)
 def points_on(kind: Kind, verb: str, site: str, space: object, writes: bool) -> tuple[Point, Point]:
     """Before and after an operation on one object."""
     touched = (regions.whole(space),)
-    before = Point(kind, verb, "", touched * (not writes), touched * writes, site=site)
+    before = Point(kind, verb, "", touched * (not writes), touched * writes, site=str(site))
+    before.is_routine = isinstance(site, _InLibrary)
     return before, before.at("after")
 
 

@@ -5,6 +5,7 @@ when outside events reach the loop: calls, replies, threads' results, and time.
 """
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import inspect
@@ -33,6 +34,9 @@ from holdback.process.signal_delivery import Signals, signals_of
 from holdback.process.threads import is_own_thread, name_of, spawn_thread
 
 T = TypeVar("T")
+
+
+_CLOSINGS = 20
 
 
 class _Numbered:
@@ -86,12 +90,13 @@ class _Loops(Store):
 
     def drop_references(self) -> None:
         for loop in self.loops:
-            for task in loop.tasks:
-                stdlib.silence(task)
-                try:
-                    task.get_coro().close()
-                except BaseException:
-                    pass  # its process is dead, so its `finally` blocks fail
+            # Clean-up may await again, or start tasks. Its process is dead, so it soon fails.
+            for _ in range(_CLOSINGS):
+                for task in list(loop.tasks):
+                    stdlib.silence(task)
+                    with contextlib.suppress(BaseException):
+                        task.get_coro().close()
+                        del loop.tasks[task]
             loop.tasks.clear()
             loop.abandon()
         self.loops.clear()

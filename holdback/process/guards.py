@@ -6,7 +6,7 @@ import sys
 from typing import Any, NoReturn
 
 from holdback.core import view
-from holdback.core.frames import program_source
+from holdback.core.frames import own_source
 from holdback.core.patching import Patch, register, simulate
 from holdback.core.scheduler import Task, current_scheduler
 from holdback.errors import Escape, UsageError
@@ -17,7 +17,7 @@ _FAKE_IT = "Replace it with a fake in the test, or write an adapter for it."
 
 
 def escape(task: view.Task, what: str, remedy: str = _FAKE_IT) -> NoReturn:
-    source = program_source(sys._getframe())
+    source = own_source(sys._getframe())
     where = f" at {source}\n    {source.text}\n" if source else ". "
     task.fail(Escape(f"{task.label} {what}{where}holdback does not simulate that. {remedy}"))
 

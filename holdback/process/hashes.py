@@ -9,6 +9,7 @@ import weakref
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from holdback.core.scheduler import Scheduler, current_scheduler, current_task
 from holdback.core.store import Store
@@ -19,11 +20,12 @@ from holdback.process.memory.census import is_changeable
 from holdback.process.memory.current import memory
 from holdback.process.memory.owners import Owner
 
+_ABSENT = object()
 # By id. Each object there is alive: it is in `_kept`, or a weak reference there takes it out.
 _hashes: dict[int, int] = {}
 _kept: dict[int, object] = {}
 # Each with the hash that it had of its own, if any.
-_patched: list[tuple[type, object]] = []
+_patched: dict[int, tuple[type, Any]] = {}
 
 
 class _Numbers(Store):
@@ -41,9 +43,26 @@ def _forget(key: int) -> None:
     _kept.pop(key, None)
 
 
+def _own_hash(cls: type) -> Any:
+    """What it would have without the patches. A patched mixin may come before ``str``, say."""
+    for base in owners.bases(cls):
+        own = (
+            _patched[id(base)][1]
+            if id(base) in _patched
+            else objects.class_dict(base).get("__hash__", _ABSENT)
+        )
+        if own is not _ABSENT:
+            return own
+    return None
+
+
 def _hash(thing: object) -> int:
     key = id(thing)
     if key not in _hashes:
+        if (own := _own_hash(type(thing))) is None:
+            raise TypeError(f"unhashable type: {type(thing).__name__!r}")
+        if own is not object.__hash__:
+            return int(own(thing))
         scheduler, task, cls = current_scheduler(), current_task(), type(thing)
         _hashes[key] = object.__hash__(thing)
         _kept[key] = weakref.ref(thing, lambda _: _forget(key)) if cls.__weakrefoffset__ else thing
@@ -60,11 +79,11 @@ def _by_address(cls: type) -> Iterator[type]:
     """The program's classes that have the hash of ``object``."""
     children: list[type] = type.__subclasses__(cls)
     for each in children:
-        definer = next(
-            base for base in owners.bases(each) if "__hash__" in objects.class_dict(base)
-        )
-        is_default = objects.class_dict(definer)["__hash__"] is object.__hash__
-        if is_default and is_changeable(each) and not issubclass(each, type):
+        if (
+            _own_hash(each) is object.__hash__
+            and is_changeable(each)
+            and not issubclass(each, type)
+        ):
             yield from [each] * (owners.of_class(each) in (Owner.PROJECT, Owner.LIBRARY))
         yield from _by_address(each)
 
@@ -74,13 +93,11 @@ def number_objects() -> bool:
     if _patched:
         return False
     roots = {id(cls): cls for cls in _by_address(object)}
-    _patched.extend((cls, objects.class_dict(cls).get("__hash__")) for cls in roots.values())
     everything = gc.get_objects()
-    kinds = {id(cls): cls for cls in map(type, everything)}
-    affected = {
-        key for key, cls in kinds.items() if not roots.keys().isdisjoint(map(id, owners.bases(cls)))
-    }
-    _kept.update({id(each): each for each in everything if id(type(each)) in affected})
+    _patched.update(
+        {key: (cls, objects.class_dict(cls).get("__hash__", _ABSENT)) for key, cls in roots.items()}
+    )
+    _kept.update({id(each): each for each in everything if id(type(each)) in roots})
     _hashes.update({key: object.__hash__(each) for key, each in _kept.items()})
     for cls in roots.values():
         type.__setattr__(cls, "__hash__", _hash)
@@ -94,7 +111,9 @@ def session() -> Iterator[None]:
         yield
     finally:
         while _patched:
-            cls, own = _patched.pop()
-            type.__setattr__(cls, "__hash__", own) if own else type.__delattr__(cls, "__hash__")
+            cls, own = _patched.popitem()[1]
+            type.__setattr__(cls, "__hash__", own) if own is not _ABSENT else type.__delattr__(
+                cls, "__hash__"
+            )
         _hashes.clear()
         _kept.clear()

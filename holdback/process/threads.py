@@ -12,7 +12,7 @@ from typing import Any
 from holdback.core import view
 from holdback.core.addresses import hide_addresses
 from holdback.core.context import acting_as
-from holdback.core.frames import program_source
+from holdback.core.frames import own_source
 from holdback.core.patching import Patch, intercept, register, simulate
 from holdback.core.scheduler import Scheduler, Task, current_scheduler, current_task
 from holdback.core.store import Store
@@ -62,7 +62,7 @@ def spawn_thread(task: Task, name: str, body: Callable[[], object]) -> Task:
     for inherit in on_start + on_order:
         inherit(task, child)
     if task.scheduler.detailed:
-        child.origin = program_source(sys._getframe()) or task.origin
+        child.origin = own_source(sys._getframe()) or task.origin
     return child
 
 

@@ -58,7 +58,7 @@ def _scores(outcome: Outcome, trace: list[Event]) -> list[int]:
                 if regions.overlap(point.regions, topics)
                 else _CONTEXT * (not point.is_routine)
             )
-        elif point.phase != "request" or point.is_routine:
+        elif point.phase != "request" or (point.is_routine and point.store):
             score = _NOISE
         elif regions.overlap(point.regions, topics) or (is_party and point.regions):
             score = _STORY

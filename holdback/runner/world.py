@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import importlib.util
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from holdback.engine import world
 from holdback.errors import UsageError
+from holdback.process.memory.current import memory
+from holdback.stores import POSTGRES_EXTRA
 from holdback.stores.http.mocks import note_mocks
 
 # Each costs an import of its library, so it waits for first use.
@@ -14,8 +17,7 @@ if TYPE_CHECKING:
     from holdback.stores.aws.store import Bucket
     from holdback.stores.http.service import HttpService
     from holdback.stores.postgres.database import Database
-
-_POSTGRES_EXTRA = ("psycopg", "pglast")
+    from holdback.stores.redis.server import Redis
 
 
 class World(world.World):
@@ -34,24 +36,49 @@ class World(world.World):
     def finish(self) -> None:
         note_mocks(self.scheduler)
 
-    def postgres(self, schema_sql: str = "") -> Database:
-        """A database on a real server, in that state at the start of every run."""
-        try:
-            # By themselves and first, because that applies the patches, which import the rest.
-            for module in _POSTGRES_EXTRA[::-1]:
-                importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            raise UsageError(
-                f"world.postgres needs {error.name}: install holdback with its `postgres` extra."
-            ) from error
-        from holdback.stores.postgres.database import Database
+    def aws(self, service: str) -> Any:
+        """Turns on that service of moto's, and returns a boto3 client for checks."""
+        importlib.import_module("boto3")  # by itself and first, because that applies the patches
+        from holdback.stores.aws.enabling import enable
 
-        return self.use(Database(schema_sql))
+        return enable(self.scheduler, service)
+
+    def redis(self, url: str | None = None) -> Redis:
+        """A Redis server at that URL. The result has ``url``, and ``client`` for checks."""
+        _require("redis", ("redis", "fakeredis"))
+        from holdback.stores.redis.server import Redis
+
+        return self.use(Redis(url))
+
+    def postgres(
+        self, schema_sql: str = "", setup: Callable[[], object] | None = None, url: Any = None
+    ) -> Database:
+        """A database on a real server. Every run starts from what the schema and ``setup`` left."""
+        _require("postgres", POSTGRES_EXTRA)
+        from holdback.stores.postgres.database import Database
+        from holdback.stores.postgres.sockets import open_port
+
+        database = self.use(Database(schema_sql, url, setup, memory.session_token))
+        open_port(database)
+        if setup is not None and not database.is_set_up:
+            self.once(setup, database.keep_as_start)
+        return database
+
+
+def _require(extra: str, modules: Iterable[str]) -> None:
+    try:
+        # By themselves and first, because that applies the patches, which import the rest.
+        for module in modules:
+            importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"world.{extra} needs {error.name}: install holdback with its `{extra}` extra."
+        ) from error
 
 
 def has_postgres() -> bool:
     """Whether ``world.postgres`` has its packages and a server to work with."""
-    if not all(map(importlib.util.find_spec, _POSTGRES_EXTRA)):
+    if not all(map(importlib.util.find_spec, POSTGRES_EXTRA)):
         return False
     from holdback.stores.postgres.server import is_available
 

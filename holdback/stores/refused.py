@@ -6,17 +6,12 @@ from typing import Any
 
 from holdback.adapter import Patch, refuse, register
 
-_USE_BOTO3, _USE_PSYCOPG = "Use boto3, which is.", "Use psycopg 3, which is."
+_USE_BOTO3, _USE_PSYCOPG = "Use boto3, which is.", "Use psycopg or asyncpg, which are."
 _USE_SQLITE3 = "Use the sqlite3 module, which is."
 _FAKE_IT = "Replace it with a fake in the test, or write an adapter for it."
 # Each with its way in.
 # "*" is every public method, for a connection that was opened before the run.
 NATIVE_DRIVERS = (
-    ("psycopg2", "connect", _USE_PSYCOPG),
-    ("psycopg2.extensions", "connection.*", _USE_PSYCOPG),
-    ("psycopg2.extensions", "cursor.*", _USE_PSYCOPG),
-    ("asyncpg", "connect", _USE_PSYCOPG),
-    ("asyncpg", "Connection.*", _USE_PSYCOPG),
     ("adbc_driver_manager", "AdbcStatement.*", _USE_PSYCOPG),
     ("apsw", "Connection.*", _USE_SQLITE3),
     ("apsw", "Cursor.*", _USE_SQLITE3),
@@ -38,8 +33,6 @@ NATIVE_DRIVERS = (
     ("pyarrow.fs", "S3FileSystem.__init__", _USE_BOTO3),
     ("awscrt.s3", "S3Client.__init__", _USE_BOTO3),
     ("obstore.store", "S3Store.__new__", _USE_BOTO3),
-    ("aiobotocore.session", "AioSession.create_client", "Use boto3 with asyncio.to_thread."),
-    ("aiobotocore.client", "AioBaseClient._make_api_call", "Use boto3 with asyncio.to_thread."),
     ("multiprocessing.process", "BaseProcess.start", "Make each process a node."),
     ("OpenSSL.SSL", "Connection.do_handshake", "Use the ssl module, which is."),
     ("zmq", "Context.socket", _FAKE_IT),
@@ -58,6 +51,12 @@ def _refuse_driver(module: str, entry: str, remedy: str) -> list[Patch]:
     names = list(public) if name == "*" else [name] * hasattr(owner, name)
     what = f"uses {module}.{'.'.join(classes) or name}"
     return [refuse(owner, each, what, remedy) for each in names]
+
+
+def without_the_extra() -> list[Patch]:
+    remedy = "Install holdback with its `postgres` extra, and use world.postgres."
+    entries = (("psycopg2", "connect"), ("psycopg2.extensions", "cursor.*"))
+    return [patch for entry in entries for patch in _refuse_driver(*entry, remedy)]
 
 
 for _driver in NATIVE_DRIVERS:

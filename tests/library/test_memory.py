@@ -403,7 +403,16 @@ class Tag:
         self.name = name
 
 
+class Named:
+    pass
+
+
+class Word(Named, str):
+    pass
+
+
 def puts_in_a_sets_order(_):
+    assert {"a": 1}[Word("a")]
     PADDING.append([Tag("") for _ in range(len(PADDING) % 7)])
     for tag in {Tag(name) for name in "abcdefgh"}:
         put(tag.name)

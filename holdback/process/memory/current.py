@@ -13,12 +13,14 @@ class _Memory:
     def __init__(self) -> None:
         self.heap: Heap | None = None
         self.views: Views | None = None
+        # Another object in each session.
+        self.session_token = object()
         self._readers: list[Scope] | None = None
 
     @contextlib.contextmanager
     def session(self, readers: list[Scope] | None) -> Iterator[None]:
         """Nothing learned outlasts it, so one search cannot affect the next."""
-        self._readers = readers
+        self._readers, self.session_token = readers, object()
         try:
             yield
         finally:

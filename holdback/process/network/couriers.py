@@ -20,7 +20,7 @@ class Sender(NamedTuple):
     def of(cls, task: Task) -> "Sender":
         if not task.scheduler.detailed:
             return cls(task.process, task.name, task.lane, None)
-        origin = frames.program_source(sys._getframe()) or task.origin
+        origin = frames.own_source(sys._getframe()) or task.origin
         return cls(task.process, task.name, task.lane, origin)
 
     def lend_to(self, courier: Task) -> None:

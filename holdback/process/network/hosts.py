@@ -66,6 +66,8 @@ class Network(Store):
         self.services: dict[tuple[str, int], Any] = {}
         # Those who poll a pipe, which only a task's write or close can change.
         self.pipe_watchers: dict[object, Callable[[], None]] = {}
+        # Real descriptors that a store relays, and whose watchers it wakes.
+        self.relayed: set[int] = set()
         self.has_lost_datagrams = False
         self.handshakes: list[Any] = []
         self._hosts: dict[str, str] = {}

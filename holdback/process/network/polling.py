@@ -86,7 +86,10 @@ class Poller:
         return found
 
     def refuse_real_sockets(self, task: Task) -> None:
-        if any(stat.S_ISSOCK(kernel.fstat(number).st_mode) for number in self._others):
+        if any(
+            stat.S_ISSOCK(kernel.fstat(number).st_mode)
+            for number in self._others.keys() - self._descriptors.network.relayed
+        ):
             escape(task, "waits for a socket that is not simulated", "Open it in boot.")
 
     def wait(self, task: Task, timeout: float | None) -> list[tuple[int, int]]:

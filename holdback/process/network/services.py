@@ -127,3 +127,15 @@ def listen(
     network.services[host, port] = accept
     if host != "localhost":
         network.add_host(host)
+
+
+def watch_relay(scheduler: view.Scheduler, number: int) -> Callable[[], None]:
+    """Lets tasks poll a real descriptor that a store writes to. Call the result after a write."""
+    network = scheduler.state(Network)
+    network.relayed.add(number)
+
+    def stir() -> None:
+        for notify in network.pipe_watchers.values():
+            notify()
+
+    return stir

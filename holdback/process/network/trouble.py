@@ -3,9 +3,11 @@
 A client turns a 503, a timeout or an early end into an exception that refers to no earlier one.
 """
 
+import asyncio
 import sys
 
 from holdback.core import frames
+from holdback.core.context import active
 from holdback.core.injected import Errand, current_errand, is_injected
 from holdback.core.scheduler import Process, Task
 from holdback.process.memory import owners
@@ -32,6 +34,11 @@ def _client_packages() -> frozenset[str]:
     return frozenset(found - _NO_CLIENTS)
 
 
+def _asker() -> object:
+    loop = asyncio._get_running_loop()
+    return (loop and asyncio.current_task(loop)) or active.task
+
+
 class Trouble:
     """For one end of a connection."""
 
@@ -43,6 +50,7 @@ class Trouble:
         # While it waits for an answer: the network's count of disturbances when that began.
         self._waiting_since: int | None = None
         self._is_over = False
+        self._asker: object = None
 
     def note_use(self) -> None:
         errand = current_errand()
@@ -54,20 +62,22 @@ class Trouble:
     def note_request(self) -> None:
         """Going on to another request shows that the client has dealt with earlier trouble."""
         errand = current_errand()
-        if errand is not None and any(each.is_over for each in errand.excuses):
+        asker = _asker()
+        if errand and (dealt_with := [each for each in errand.excuses if each.is_over_for(asker)]):
             is_injected(sys.exception())
-            for each in [each for each in errand.excuses if each.is_over]:
+            for each in dealt_with:
                 each.forget(errand)
         if self._is_over:
             self._is_over = self._has_met_fault = False
+        self._asker = asker
         self.note_use()
         if self._waiting_since is None:
             self._packages |= _client_packages()
             self._waiting_since = self._network.scheduler.disturbances
 
-    @property
-    def is_over(self) -> bool:
-        return self._is_over
+    def is_over_for(self, asker: object) -> bool:
+        """Another task's request shows nothing: this one's error may still be on its way."""
+        return self._is_over and asker is self._asker
 
     def forget(self, errand: Errand) -> None:
         errand.excuses.remove(self)

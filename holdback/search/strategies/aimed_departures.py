@@ -111,8 +111,9 @@ class _Choices:
         times = self._random.choice((1, 10))
         errors = arrival.point.errors
         if fault == "error" and errors:
-            conflict = "409" in errors and self._random.random() < 0.3
-            return s.fail(name, "409" if conflict else self._random.choice(errors), times=times)
+            # A store lists last the error that is particular to this request.
+            error = errors[-1] if self._random.random() < 0.3 else self._random.choice(errors)
+            return s.fail(name, error, times=times)
         if fault not in arrival.point.faults:
             return None
         return (

@@ -22,7 +22,7 @@ def operation_of(arrival: Event, words: set[str]) -> str:
 
 class Resources:
     def __init__(self) -> None:
-        # Each with whether it is only a library's own memory.
+        # Each with whether it is only a library's own business.
         self.all: dict[Resource, bool] = {}
         # By task name and operation: the fewest that a task has done, since polling adds more.
         self.counts: dict[tuple[str, str], int] = {}

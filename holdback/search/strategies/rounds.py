@@ -3,6 +3,7 @@
 An order then says which of the stopped tasks goes on, until none is left.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
@@ -21,6 +22,8 @@ from holdback.search.strategy import PAUSES, Choices, begin_like
 
 # In one round.
 _MOST_GATES, _MOST_TIMERS = 200, 20
+# Where requests can fail too, rounds are a smaller part of the search, and are kept short.
+_MOST_MIXED_ROUNDS = 3
 
 
 class Order(Protocol):
@@ -31,6 +34,10 @@ class Order(Protocol):
 
 
 MakeOrder = Callable[[Random, Resources, Resource], Order]
+
+
+def _is_spent(timers: Iterator[int]) -> bool:
+    return next(timers) >= 0
 
 
 class InRounds:
@@ -59,6 +66,8 @@ class Rounds:
         # Releases do not count as actions here: there is one for each use of the resource.
         self._left = most_actions
         self._rounds = random.choice((1, 2, 4, 8))
+        if not resources.is_all_in_memory:
+            self._rounds = random.randint(1, _MOST_MIXED_ROUNDS)
         self._crashes = may_crash and "crash" in run.definition.faults and random.random() < 0.5
         self._shuffles = random.random() < 0.3
         self._priorities: dict[Identity, float] = {}
@@ -134,6 +143,7 @@ class Rounds:
         random, run = self._random, self._run
         timers, may_stall = _MOST_TIMERS, "stall" in run.definition.faults
         crash_odds = random.choice((0, 0.1, 0.5)) * self._crashes
+        stall_odds = random.choice((0, 0.4)) * may_stall
         while True:
             held = [placed for placed in run.traps.open if placed.is_holding]
             busy = [node.name for node in run.world.nodes.values() if node.unfinished()]
@@ -145,6 +155,13 @@ class Rounds:
                 yield True
                 yield from self._until_released()
                 yield from self._pause(random.choice(PAUSES[-5:]))
+            elif held and self._left > 1 and run.clock.was_read and random.random() < stall_odds:
+                # A lease runs out under its holder, and others come.
+                self._left, stall_odds, left = self._left - 1, 0, itertools.count(-_MOST_TIMERS)
+                run.advance(random.choice(PAUSES[-6:]), functools.partial(_is_spent, left))
+                yield True
+                yield from self._calls()
+                continue
             elif due is not None and (not held or (may_stall and random.random() < 0.05)):
                 timers -= 1
                 run.advance((due - run.clock.elapsed) / SECOND)

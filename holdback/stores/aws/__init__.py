@@ -1,1 +1,1 @@
-"""boto3's S3 client on moto's state."""
+"""botocore's clients, on moto's state."""

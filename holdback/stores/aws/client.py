@@ -1,10 +1,15 @@
-"""Routes a task's AWS calls to the simulated S3, and keeps its clients away from real AWS."""
+"""Routes a task's AWS calls to the simulated services, and keeps its clients away from real AWS."""
 
+import contextlib
 import sys
 import weakref
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import botocore.session
+from botocore.exceptions import NoRegionError
 
 from holdback.adapter import (
     Escape,
@@ -26,10 +31,10 @@ from holdback.adapter import (
 )
 from holdback.private import botocore as private
 
-_CALL = "S3 call"
+FOR_CHECKS = "_holdback_for_checks"
 
 
-class _NoNetwork:
+class NoNetwork:
     """The transport of a client made in a simulation, should it outlive that."""
 
     def send(self, request: Any) -> None:
@@ -51,6 +56,10 @@ def _is_stock(events: Any) -> bool:
     return known[1]
 
 
+def _is_adaptive(client: Any) -> bool:
+    return bool((client.meta.config.retries or {}).get("mode") == "adaptive")
+
+
 class _Kept:
     """Making a client takes as long as a whole run, so untouched ones are used again."""
 
@@ -66,8 +75,7 @@ class _Kept:
 
     def is_untouched(self) -> bool:
         # Adaptive mode keeps a rate limiter, which has no reset.
-        adaptive = (self.client.meta.config.retries or {}).get("mode") == "adaptive"
-        return not adaptive and self._look() == self._fingerprint
+        return not _is_adaptive(self.client) and self._look() == self._fingerprint
 
     def is_dropped(self) -> bool:
         return sys.getrefcount(self.client) <= self.references
@@ -105,7 +113,10 @@ class _Clients(Store):
 def _new_client(scheduler: Scheduler, real: Any, session: Any, args: Any, kwargs: Any) -> Any:
     with scheduler.as_server(), unnoticed():
         private.share_service_models(session)
-        return real(session, *args, **kwargs)
+        try:
+            return real(session, *args, **kwargs)
+        except NoRegionError:  # the test's environment need not be the service's
+            return real(session, *args[:1], **kwargs | {"region_name": private.default_region()})
 
 
 def _create_client(real: Any, session: Any, *args: Any, **kwargs: Any) -> Any:
@@ -122,7 +133,7 @@ def _create_client(real: Any, session: Any, *args: Any, **kwargs: Any) -> Any:
     kept = clients.find(key) if reusable else None
     if kept is None:
         kept = _Kept(key, _new_client(scheduler, real, session, args, kwargs))
-        private.set_http_session(kept.client, _NoNetwork())
+        private.set_http_session(kept.client, NoNetwork())
         kept.references = sys.getrefcount(kept.client)
         clients.lent += [kept] * reusable
     return kept.client
@@ -142,51 +153,96 @@ def _spend(task: Task, real: Any, budget: Any, amount: int) -> Any:
 
 
 def _api_call(real: Any, client: Any, operation: str, params: dict[str, Any]) -> Any:
-    task = current_task()
-    if task is None:
-        refuse_outside_tasks("boto3", "self.bucket.keys(), self.bucket.read(key)")
-        return real(client, operation, params)
-    service = client.meta.service_model.service_name
-    if service != "s3":
-        escape(task, f"calls the AWS service {service} ({operation})")
-    task.stop_if_dead()
-    return _call_s3(task, real, client, operation, params)
-
-
-def _call_s3(task: Task, real: Any, client: Any, operation: str, params: dict[str, Any]) -> Any:
-    s3 = _s3()
-    scheduler = task.scheduler
-    store = scheduler.state(s3.store.Buckets)
-    plain = not scheduler.detailed and s3.fast.serves(store, operation, params)
-    # The fast path would skip the points in botocore, if it has any.
-    if plain and is_trusted("botocore") and _is_stock(client.meta.events):
-        request = s3.fast.FastRequest(store, client, operation, params)
-        return request.call(task, bool(scheduler.state(_Clients).budgets))
-    call = _Call(store, client, operation, params)
-    outer, task.data[_CALL] = task.data.get(_CALL), call
-    try:
-        # botocore draws an id for each call, which the fast path has no use for.
-        with unnoticed():
+    task, scheduler = current_task(), current_scheduler()
+    if scheduler is not None and FOR_CHECKS in vars(client) and (task is None or task.is_set_up):
+        with scheduler.as_server(), calling(current_task(), client, operation, params):
             return real(client, operation, params)
+    if task is not None and client.meta.service_model.service_name == "s3":
+        task.stop_if_dead()
+        s3, scheduler = _s3(), task.scheduler
+        store = scheduler.state(s3.store.Buckets)
+        plain = not scheduler.detailed and s3.fast.serves(store, operation, params)
+        # The fast path would skip the points in botocore, if it has any, and its rate limiter.
+        if (
+            plain
+            and is_trusted("botocore")
+            and _is_stock(client.meta.events)
+            and not _is_adaptive(client)
+        ):
+            request = s3.fast.FastRequest(store, client, operation, params)
+            return request.call(task, bool(scheduler.state(_Clients).budgets))
+    # botocore draws an id for each call, which the fast path has no use for.
+    with calling(task, client, operation, params), unnoticed():
+        return real(client, operation, params)
+
+
+@dataclass
+class _Call:
+    make: Callable[[], Any]
+    request: Any = None
+
+
+_call: ContextVar[_Call] = ContextVar("holdback AWS call")
+
+
+@contextlib.contextmanager
+def calling(
+    task: Task | None, client: Any, operation: str, params: dict[str, Any]
+) -> Iterator[None]:
+    """Around botocore's own call, with its retries."""
+    if task is None:
+        refuse_outside_tasks("boto3", 'self.bucket.read(key), or the client of world.aws("sqs")')
+        yield
+        return
+    task.stop_if_dead()
+    service, scheduler = client.meta.service_model.service_name, task.scheduler
+    if service == "s3":
+        kind, state = _s3().full.FullRequest, scheduler.state(_s3().store.Buckets)
+    else:
+        services = sys.modules.get("holdback.stores.aws.services")
+        state = services and scheduler.state(services.Services)
+        if (kind := state and state.enabled.get(service)) is None:
+            remedy = f'Turn it on with self.world.aws("{service}").'
+            escape(task, f"calls the AWS service {service} ({operation})", remedy)
+    call = _Call(lambda: kind(state, client, operation, params))
+    outer = _call.set(call)
+    try:
+        yield
     except Exception as error:
         if call.request is not None and call.request.faulted:
             injected(error)
         raise
     finally:
-        task.data[_CALL] = outer
+        with contextlib.suppress(ValueError):  # a dead process's coroutine is closed from outside
+            _call.reset(outer)
 
 
-class _Call:
-    def __init__(self, store: Any, client: Any, operation: str, params: dict[str, Any]) -> None:
-        self.arguments = (store, client, operation, params)
-        self.request: Any = None
+def attempt(prepared: Any) -> Any:
+    call = _call.get()
+    call.request = call.make()
+    call.request.load(prepared)
+    return call.request
 
 
 def _send(task: Task, _: Any, endpoint: Any, prepared: Any) -> Any:
-    call = task.data[_CALL]
-    call.request = _s3().full.FullRequest(*call.arguments)
-    call.request.load(prepared)
-    return call.request.send(task)
+    request = attempt(prepared)
+    return (
+        request.apply()
+        if FOR_CHECKS in vars(request.client) and task.untraced
+        else request.send(task)
+    )
+
+
+def _sign(
+    task: Task, real: Any, signer: Any, operation: str, request: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """Nothing checks a request's signature, but a program may look at a URL's."""
+    is_plain = not args and kwargs.keys() <= {"request_context"}
+    return (
+        None
+        if is_plain
+        else private.sign_with_dummy(real, signer, operation, request, *args, **kwargs)
+    )
 
 
 def _s3() -> Any:
@@ -201,7 +257,7 @@ def patches() -> list[Patch]:
     return [
         intercept(*private.API_CALL, _api_call),
         simulate(*private.SEND, _send),
-        simulate(*private.SIGN, lambda _, real, *a, **k: private.sign_with_dummy(real, *a, **k)),
+        simulate(*private.SIGN, _sign),
         simulate(*private.SPEND_RETRY_BUDGET, _spend),
         # Most of what a new session costs, spent on checking botocore's own handlers.
         simulate(*private.CHECK_HANDLER, lambda *_: None),

@@ -5,7 +5,7 @@ It answers as the full path does, and a property-based test holds the two equal.
 
 import functools
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from email.utils import format_datetime
 from http import HTTPStatus
 from typing import Any
@@ -14,11 +14,11 @@ from botocore.awsrequest import AWSResponse
 from botocore.response import StreamingBody
 from dateutil.tz import tzutc  # type: ignore[import-untyped, unused-ignore]
 
-from holdback.adapter import SECOND, Task, injected
+from holdback.adapter import Task, injected
 from holdback.private import botocore, moto
 from holdback.stores.aws import listing, rules
-from holdback.stores.aws.full import REQUEST_ID, Raw, crc32
-from holdback.stores.aws.request import S3Request
+from holdback.stores.aws.full import REQUEST_ID, crc32
+from holdback.stores.aws.request import Raw, S3Request
 from holdback.stores.aws.store import Buckets
 
 Parsed = dict[str, Any]
@@ -72,6 +72,8 @@ def _metadata(status: int, headers: dict[str, str]) -> Parsed:
 
 
 class FastRequest(S3Request[Parsed]):
+    _is_broken = False
+
     def status(self, reply: Parsed) -> int:
         status: int = reply["ResponseMetadata"]["HTTPStatusCode"]
         return status
@@ -81,7 +83,14 @@ class FastRequest(S3Request[Parsed]):
         error = {"Code": refusal.code, "Message": refusal.message, **refusal.fields}
         if self.operation == "HeadObject":  # no body, so nothing but the status
             error = {"Code": str(status), "Message": HTTPStatus(status).phrase}
-        return {"Error": error, "ResponseMetadata": _metadata(status, {})}
+        return {"Error": error, "ResponseMetadata": _metadata(status, dict(refusal.headers))}
+
+    def in_part(self) -> Parsed:
+        self._is_broken = True
+        try:
+            return self.apply()
+        finally:
+            self._is_broken = False
 
     def apply(self) -> Parsed:
         params, operation = self.params, self.operation
@@ -116,9 +125,7 @@ class FastRequest(S3Request[Parsed]):
             stored[f"x-amz-meta-{name}"] = value
         always = self.client.meta.config.request_checksum_calculation == "when_supported"
         checksum = crc32(content) if always else None
-        now = datetime(1970, 1, 1) + timedelta(
-            0, *divmod(self.state.scheduler.clock.wall(), SECOND)
-        )
+        now = self.state.now()
         key = self.state.backend.put(bucket, self.key, content, stored, checksum, now)
         etag = key.etag
         headers = {"etag": etag, "last-modified": _dates(now)[0]}
@@ -147,7 +154,8 @@ class FastRequest(S3Request[Parsed]):
             "Metadata": {n[11:]: v for n, v in stored.items() if n.startswith("x-amz-meta-")},
         }
         if self.operation == "GetObject":
-            reply["Body"] = StreamingBody(Raw(key.value), key.size)
+            raw = Raw(key.value)
+            raw.is_broken, reply["Body"] = self._is_broken, StreamingBody(raw, key.size)
             validates = self.client.meta.config.response_checksum_validation == "when_supported"
             if key.checksum_value and validates:
                 reply["ChecksumCRC32"] = headers["x-amz-checksum-crc32"] = key.checksum_value

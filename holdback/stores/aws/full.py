@@ -3,8 +3,8 @@
 import base64
 import hashlib
 import io
+import re
 import zlib
-from collections.abc import Iterator
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -15,7 +15,7 @@ from botocore.awsrequest import AWSResponse
 
 from holdback.private import moto
 from holdback.stores.aws import listing, rules
-from holdback.stores.aws.request import S3Request
+from holdback.stores.aws.request import Raw, S3Request, body_of, headers_of
 from holdback.stores.aws.rules import Refusal
 
 _CONDITIONS = ("if-match", "if-none-match", "if-modified-since", "if-unmodified-since")
@@ -23,6 +23,8 @@ REQUEST_ID = "HOLDBACK"
 _VARYING = ("date", "server", "x-amzn-requestid", "x-amz-request-id", "x-amz-id-2")
 _WRITES = ("PutObject", "CopyObject", "CompleteMultipartUpload", "DeleteObject")
 _READS = ("GetObject", "HeadObject")
+# Each with its width in bytes, and its reflected polynomial.
+_OTHER_CRCS = {"crc32c": (4, 0x82F63B78), "crc64nvme": (8, 0x9A6C9329AC4BC9B5)}
 _NO_UPLOAD = Refusal(404, "NoSuchUpload", "The specified upload does not exist.")
 _BAD_DIGEST = Refusal(400, "BadDigest", "The checksum you specified did not match the content.")
 _MALFORMED = Refusal(400, "MalformedXML", "The XML you provided did not validate.")
@@ -30,13 +32,19 @@ _PART_ORDER = Refusal(400, "InvalidPartOrder", "The list of parts was not in asc
 _PART_NUMBER = Refusal(400, "InvalidArgument", "Part number must be between 1 and 10000.")
 
 
-class Raw(io.BytesIO):
-    def stream(self, *_: Any, **__: Any) -> Iterator[bytes]:
-        yield self.read()
-
-
 def crc32(content: bytes) -> str:
     return base64.b64encode(zlib.crc32(content).to_bytes(4)).decode()
+
+
+def _crc(content: bytes, width: int, polynomial: int) -> str:
+    """Slow, but boto3 makes these itself only with a native library that few have."""
+    table = list(range(256))
+    for _ in range(8):
+        table = [each >> 1 ^ polynomial * (each & 1) for each in table]
+    value = ones = (1 << 8 * width) - 1
+    for byte in content:
+        value = table[(value ^ byte) & 255] ^ value >> 8
+    return base64.b64encode((value ^ ones).to_bytes(width)).decode()
 
 
 def _xml(tag: str, content: Any) -> str:
@@ -66,16 +74,11 @@ def _unchunk(body: bytes, headers: dict[str, str]) -> bytes:
 
 class FullRequest(S3Request[AWSResponse]):
     def load(self, prepared: Any) -> None:
-        """Takes in one attempt. The body is read now, as its effect may come much later."""
+        """Takes in one attempt."""
         self._method, self._url = prepared.method, prepared.url
-        self._headers = {
-            name.lower(): value.decode() if isinstance(value, bytes) else value
-            for name, value in prepared.headers.items()
-        }
-        body = prepared.body or b""
-        body = body.read() if hasattr(body, "read") else body
-        self._body = body.encode() if isinstance(body, str) else bytes(body)
-        if self._headers.pop("x-amz-content-sha256", "").startswith("STREAMING"):
+        self._headers, self._body = headers_of(prepared), body_of(prepared)
+        self._headers.pop("x-amz-content-sha256", None)
+        if "aws-chunked" in self._headers.get("content-encoding", ""):
             self._body = _unchunk(self._body, self._headers)
         self._headers |= {"content-length": str(len(self._body)), "host": "s3.amazonaws.com"}
         self._headers.setdefault("authorization", "unsigned")
@@ -93,7 +96,22 @@ class FullRequest(S3Request[AWSResponse]):
     def refuse(self, refusal: Refusal) -> AWSResponse:
         fields = {"Code": refusal.code, "Message": refusal.message, **refusal.fields}
         body = "" if refusal.status == 304 else _xml("Error", fields)
-        return self._reply(refusal.status, {}, body.encode())
+        return self._reply(refusal.status, dict(refusal.headers), body.encode())
+
+    def in_part(self) -> AWSResponse:
+        if self.operation == "GetObject":
+            reply = self.apply()
+            reply.raw.is_broken = reply.status_code < 300
+            return reply
+        *entries, last = re.findall(rb"<Object>(.*?)</Object>", self._body, re.DOTALL) or [b""]
+        failed = b"<Error>%b<Code>InternalError</Code><Message>Try again.</Message></Error>" % last
+        self._body = b"".join(self._body.rsplit(b"<Object>%b</Object>" % last, 1))
+        self._headers["content-length"] = str(len(self._body))
+        reply = self.apply() if entries else self._reply(200, {}, b"<DeleteResult></DeleteResult>")
+        content = re.sub(rb"(<DeleteResult[^>]*?)\s*/>", rb"\1></DeleteResult>", reply.content)
+        return self._reply(
+            reply.status_code, {}, content.replace(b"</DeleteResult>", failed + b"</DeleteResult>")
+        )
 
     def apply(self) -> AWSResponse:
         query = urlsplit(self._url).query
@@ -103,7 +121,11 @@ class FullRequest(S3Request[AWSResponse]):
             return self.refuse(rules.no_such_bucket(self.bucket))
         if self.operation == "ListObjectsV2":
             return self._list(dict(parse_qsl(query, keep_blank_values=True)))
-        headers = dict(self._headers)
+        headers, upload_id = dict(self._headers), self.params.get("UploadId", "")
+        is_completion = self.operation == "CompleteMultipartUpload"
+        if is_completion and (earlier := self.state.completions.get((upload_id, self._body))):
+            return self._reply(*earlier)
+        before = self.state.lookup(self.bucket, self.key)
         refusal = self._check_limits() or self._check_conditions(headers)
         if refusal is not None:
             return self.refuse(refusal)
@@ -111,6 +133,20 @@ class FullRequest(S3Request[AWSResponse]):
         status, reply_headers, body = self.state.backend.serve(
             self._method, path, query, headers, self._body
         )
+        if self.operation == "CreateMultipartUpload" and (
+            found := re.search(rb"<UploadId>(.*?)<", body)
+        ):
+            self.state.uploads_begun[found[1].decode()] = self.state.now()
+        elif is_completion and status == 200:
+            self.state.completions[upload_id, self._body] = (status, reply_headers, body)
+            moto.backdate(
+                self.state.buckets[self.bucket], self.key, self.state.uploads_begun[upload_id]
+            )
+        elif self.writes and (now := self.state.lookup(self.bucket, self.key)) not in (
+            None,
+            before,
+        ):
+            moto.date_after_earlier_versions(self.state.buckets[self.bucket], now)
         if self.writes:
             self.state.changed(self.bucket, self.key or None)
             written = self.state.lookup(self.bucket, self.key)
@@ -136,6 +172,13 @@ class FullRequest(S3Request[AWSResponse]):
         md5 = base64.b64encode(hashlib.md5(self._body, usedforsecurity=False).digest()).decode()
         if self.operation in ("PutObject", "UploadPart"):
             expected = {"content-md5": md5, "x-amz-checksum-crc32": crc32(self._body)}
+            for name in ("sha1", "sha256", "sha512"):
+                if f"x-amz-checksum-{name}" in headers:
+                    digest = hashlib.new(name, self._body, usedforsecurity=False).digest()
+                    expected[f"x-amz-checksum-{name}"] = base64.b64encode(digest).decode()
+            for name, (width, polynomial) in _OTHER_CRCS.items():
+                if f"x-amz-checksum-{name}" in headers:
+                    expected[f"x-amz-checksum-{name}"] = _crc(self._body, width, polynomial)
             if any(headers.get(name, value) != value for name, value in expected.items()):
                 return _BAD_DIGEST
         if self.operation == "DeleteObjects" and len(params["Delete"]["Objects"]) > rules.MAX_PAGE:
@@ -167,6 +210,11 @@ class FullRequest(S3Request[AWSResponse]):
             original = self.state.lookup(bucket, name, version or None)
             if original and (refusal := rules.check_copy_source(original, *source_conditions)):
                 return refusal
+        has_marker = key is None and moto.has_versions(
+            self.state.buckets.get(self.bucket), self.key
+        )
+        if self.operation == "DeleteObject" and conditions[0] and has_marker:
+            return rules.failed("If-Match")
         return rules.check_write(self.key, key, *conditions[:2])
 
     def _list(self, query: dict[str, str]) -> AWSResponse:

@@ -16,9 +16,9 @@ class Refusal:
     code: str
     message: str
     fields: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
-NOT_MODIFIED = Refusal(304, "304", "Not Modified")
 FAULTS = {
     "500": Refusal(500, "InternalError", "We encountered an internal error. Please try again."),
     "503": Refusal(503, "SlowDown", "Please reduce your request rate."),
@@ -40,7 +40,11 @@ def no_such_bucket(name: str) -> Refusal:
     return Refusal(404, "NoSuchBucket", "The specified bucket does not exist", {"BucketName": name})
 
 
-def _failed(condition: str) -> Refusal:
+def _not_modified(key: Any) -> Refusal:
+    return Refusal(304, "304", "Not Modified", headers={"etag": key.etag})
+
+
+def failed(condition: str) -> Refusal:
     message = "At least one of the pre-conditions you specified did not hold"
     return Refusal(412, "PreconditionFailed", message, {"Condition": condition})
 
@@ -58,9 +62,9 @@ def check_write(name: str, key: Any, match: str | None, none_match: str | None) 
     if match and key is None:
         return no_such_key(name)
     if match and not _matches(match, key):
-        return _failed("If-Match")
+        return failed("If-Match")
     if none_match and key is not None:
-        return _failed("If-None-Match")
+        return failed("If-None-Match")
     return None
 
 
@@ -74,18 +78,18 @@ def check_read(
     """An ETag condition, where there is one, overrides the date beside it."""
     if match:
         if not _matches(match, key):
-            return _failed("If-Match")
+            return failed("If-Match")
     elif unmodified_since and key.last_modified.replace(microsecond=0) > unmodified_since:
-        return _failed("If-Unmodified-Since")
+        return failed("If-Unmodified-Since")
     if none_match:
-        return NOT_MODIFIED if _matches(none_match, key) else None
+        return _not_modified(key) if _matches(none_match, key) else None
     if modified_since and key.last_modified.replace(microsecond=0) <= modified_since:
-        return NOT_MODIFIED
+        return _not_modified(key)
     return None
 
 
 def check_copy_source(key: Any, *conditions: Any) -> Refusal | None:
-    return check_read(key, *conditions) and _failed("x-amz-copy-source-If-Match")
+    return check_read(key, *conditions) and failed("x-amz-copy-source-If-Match")
 
 
 def check_size(name: str, metadata: Mapping[str, str]) -> Refusal | None:

@@ -2,9 +2,10 @@
 
 import bisect
 import re
+from datetime import datetime, timedelta
 from typing import Any
 
-from holdback.adapter import Scheduler, Store, Table, UsageError
+from holdback.adapter import SECOND, Scheduler, Store, Table, UsageError
 from holdback.private import moto
 
 
@@ -16,7 +17,13 @@ class Buckets(Store):
         # Set once an object has tags, parts or headers that only the full path reports.
         self.has_unusual_objects = False
         self.encrypted_objects = 0
+        # By upload: when it began; and with its list of parts, the answer that completed it.
+        self.uploads_begun: dict[str, datetime] = {}
+        self.completions: dict[tuple[str, bytes], tuple[int, dict[str, str], bytes]] = {}
         self._names: dict[str, list[str]] = {}
+
+    def now(self) -> datetime:
+        return datetime(1970, 1, 1) + timedelta(0, *divmod(self.scheduler.clock.wall(), SECOND))
 
     def names(self, bucket: str) -> list[str]:
         """The bucket's keys in order. Kept, because checks list them after every step."""

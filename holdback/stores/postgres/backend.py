@@ -6,7 +6,7 @@ import select
 from collections import deque
 from typing import Any
 
-from holdback.adapter import Stuck
+from holdback.adapter import Stuck, acting_as
 from holdback.stores.postgres import server, wire
 from holdback.stores.postgres.wire import Message
 
@@ -47,6 +47,7 @@ class Backend:
             for name in _REPORTED
             if (value := self._connection.parameter_status(name.encode())) is not None
         ]
+        self.version: int = self._connection.server_version
         self._outgoing, self._incoming = bytearray(), bytearray()
         self._expected: deque[bytes] = deque()
         self.replies: list[Message] = []
@@ -62,6 +63,7 @@ class Backend:
         self.sleeps: float | None = None
         self._swallow_ready = False
         self._skipping = False
+        self.is_caught = False
 
     @property
     def busy(self) -> bool:
@@ -92,9 +94,10 @@ class Backend:
 
     def receive(self, seconds: float) -> bool:
         """Takes in what the server sends within that time. Says whether there was anything."""
-        self._poll.register(self._socket, select.POLLIN | select.POLLOUT * bool(self._outgoing))
-        if self.gone or not self._poll.poll(seconds * 1000):
-            return False
+        with acting_as(None):
+            self._poll.register(self._socket, select.POLLIN | select.POLLOUT * bool(self._outgoing))
+            if self.gone or not self._poll.poll(seconds * 1000):
+                return False
         if self._outgoing:
             self._write()
         try:
@@ -149,6 +152,8 @@ class Backend:
             self.awaits = _lock_name(*match.groups())
         elif message.startswith(_SLEEPS):
             self.sleeps = float(message.removeprefix(_SLEEPS))
+        elif message == "holdback caught":
+            self.is_caught, self.awaits = True, None
         elif " acquired " in message:
             self.awaits = None
 
@@ -157,6 +162,13 @@ class Backend:
         while self.busy:
             if not self.receive(60):
                 raise Stuck("PostgreSQL gave no answer to holdback's own query in 60 real seconds.")
+
+    def finish_or_go_on(self) -> None:
+        """After a cancellation that PL/pgSQL may catch, and follow with another wait."""
+        self.is_caught = False
+        while self.busy and not self.is_caught:
+            if not self.receive(60):
+                raise Stuck("PostgreSQL gave no answer to a cancellation in 60 real seconds.")
 
     def run(self, *statements: str) -> list[Message]:
         """Queries of our own. Notifications that come meanwhile stay for the client."""

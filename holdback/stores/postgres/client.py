@@ -1,9 +1,6 @@
 """The patches on psycopg: where it connects, and how it waits."""
 
 import asyncio
-import os
-import select
-import shlex
 import weakref
 from collections.abc import Generator
 from typing import Any
@@ -14,8 +11,6 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from holdback.adapter import (
     Patch,
-    Regions,
-    Request,
     Task,
     acting_as,
     beside_loop,
@@ -28,104 +23,87 @@ from holdback.adapter import (
     simulate,
 )
 from holdback.private import psycopg as private
-from holdback.stores.postgres import wire
-from holdback.stores.postgres.database import HOST, STORE, Databases
+from holdback.stores.postgres import libpq
+from holdback.stores.postgres.database import VIEW, Database, Databases
 from holdback.stores.postgres.instance import OwnConnection
 from holdback.stores.postgres.session import Session
 
 _SESSION = "_holdback_session"
-_VIEW = 'self.database.query("SELECT ...")'
-_USE_DSN = "Pass it the dsn of world.postgres(schema_sql)."
 
 
 def _connect(real: Any, cls: Any, conninfo: str = "", **kwargs: Any) -> Any:
     task = current_task()
     if task is None:
         if cls is not OwnConnection:
-            refuse_outside_tasks("psycopg", _VIEW)
+            refuse_outside_tasks("psycopg", VIEW)
         return real(cls, conninfo, **kwargs)
     asked = conninfo_to_dict(conninfo) | {k: v for k, v in kwargs.items() if v is not None}
     databases = task.scheduler.state(Databases)
-    if asked.get("host") != HOST or asked.get("dbname") not in databases.by_name:
-        where = f"{asked.get('dbname', '(default)')} on {asked.get('host', '(default)')}"
-        escape(task, f"connects to the PostgreSQL database {where}", _USE_DSN)
-    # A folder, so that psycopg looks up no host name.
-    return real(cls, conninfo, **kwargs | {"host": databases.listener.folder})
-
-
-def _settings(asked: dict[str, Any]) -> dict[str, str]:
-    words = shlex.split(asked.get("options", ""))
-    pairs = (word.removeprefix("-c").removeprefix("--").partition("=") for word in words)
-    settings = {name.replace("-", "_"): value for name, _, value in pairs if name}
-    named = ("application_name", "client_encoding")
-    return settings | {name: asked[name] for name in named if name in asked}
-
-
-class _Connect(Request[None]):
-    store, faults, errors = STORE, ("error",), ("refused",)
-    has_reply, is_routine = False, True
-
-    def touches(self) -> tuple[Regions, Regions]:
-        return (), ()
-
-    def apply(self) -> None:
-        """Nobody else can see a connection that has done nothing yet."""
-
-    def describe(self, reply: None) -> str:
-        return ""
-
-    def failure(self, error: str) -> Exception:
-        return psycopg.OperationalError("connection failed: Connection refused")
+    number = list(databases.by_address.values()).index(libpq.database_for(task, asked))
+    # A folder, so that psycopg looks up no host name; and as its port, which database is meant.
+    return real(cls, conninfo, **kwargs | {"host": databases.listener.folder, "port": number + 1})
 
 
 def _open(task: Task, cls: Any, conninfo: str) -> Any:
-    scheduler, asked = task.scheduler, conninfo_to_dict(conninfo)
-    _Connect("connect").send(task)
-    databases = scheduler.state(Databases)
-    databases.connections += 1
-    seed = hash((scheduler.seed, databases.connections)) % 1_000_003 / 1_000_003
-    name = str(asked["dbname"])
-    relay = {"host": databases.listener.folder, "hostaddr": "", "port": 5432, "user": "holdback"}
-    plain = {"sslmode": "disable", "gssencmode": "disable", "target_session_attrs": "any"}
-    with acting_as(None), scheduler.real_wait():
-        pgconn = pq.PGconn.connect_start(make_conninfo(dbname=name, **relay, **plain).encode())  # type: ignore[arg-type]
-        if pgconn.status == pq.ConnStatus.BAD:
-            raise psycopg.OperationalError(pgconn.get_error_message())
-        socket = databases.listener.accept()
-        session = Session(databases.by_name[name], task, socket, databases.connections)
-        task.process.on_death.append(session.close)
-        _greet(pgconn, socket, session.start(_settings(asked), seed))
-    if pgconn.status != pq.ConnStatus.OK:
-        session.close()
-        raise psycopg.OperationalError(f"connection failed: {pgconn.get_error_message()}")
-    databases.by_socket[pgconn.socket] = session
+    asked = conninfo_to_dict(conninfo)
+    database = list(task.scheduler.state(Databases).by_address.values())[
+        int(str(asked["port"])) - 1
+    ]
+    libpq.Connect(psycopg.OperationalError).send(task)
+    pgconn, session = _new_session(task, database, libpq.settings_of(asked))
     connection = cls(pgconn)
     setattr(connection, _SESSION, session)
     weakref.finalize(connection, session.close).atexit = False
     return connection
 
 
-def _greet(pgconn: Any, socket: int, greeting: list[wire.Message]) -> None:
-    while pgconn.connect_poll() == pq.PollingStatus.WRITING:
-        pass
-    os.read(socket, 1 << 16)  # the startup packet
-    os.write(socket, wire.pack(greeting))
-    os.set_blocking(socket, False)
-    while pgconn.connect_poll() not in (pq.PollingStatus.OK, pq.PollingStatus.FAILED):
-        pass
-    if pgconn.status == pq.ConnStatus.OK:
-        pgconn.nonblocking = 1
+def _new_session(task: Task, database: Database, settings: dict[str, str]) -> tuple[Any, Session]:
+    databases = task.scheduler.state(Databases)
+    relay: Any = libpq.RELAY_OPTIONS | {
+        "host": databases.listener.folder,
+        "dbname": database.address.name,
+    }
+    with acting_as(None), task.scheduler.real_wait():
+        pgconn = pq.PGconn.connect_start(make_conninfo(**relay).encode())
+        if pgconn.status == pq.ConnStatus.BAD:
+            raise psycopg.OperationalError(pgconn.get_error_message())
+        while pgconn.connect_poll() == pq.PollingStatus.WRITING:
+            pass
+        session = libpq.SocketSession(database, task)
+        session.greet(settings)
+        while pgconn.connect_poll() not in (pq.PollingStatus.OK, pq.PollingStatus.FAILED):
+            pass
+    if pgconn.status != pq.ConnStatus.OK:
+        session.close()
+        raise psycopg.OperationalError(f"connection failed: {pgconn.get_error_message()}")
+    pgconn.nonblocking = 1
+    databases.by_socket[pgconn.socket] = session
+    return pgconn, session
+
+
+def _is_inherited(task: Task, session: Any) -> bool:
+    is_left_open = session.is_the_set_ups and not session.closed and not task.is_set_up
+    # One with a transaction under way cannot be copied, and goes to its first user.
+    return bool(is_left_open and (session.backend.status == b"I" or not session.is_for(task)))
+
+
+def _make_own(task: Task, connection: Any) -> None:
+    """A process that has inherited a connection, as in a pool, gets a session of its own."""
+    session = vars(connection).get(_SESSION)
+    is_of_this_run = session is not None and session.database.scheduler is task.scheduler
+    if session and is_of_this_run and task.process.alive and _is_inherited(task, session):
+        pgconn, own = _new_session(task, session.database, session.settings)
+        private.move_to(connection, pgconn)
+        setattr(connection, _SESSION, own)
 
 
 def _relay(session: Session, steps: Any, socket: int) -> Generator[None, bool, Any]:
     """Drives one of psycopg's generators, and yields whenever that needs the server's answer."""
-    readable = select.poll()
-    readable.register(socket, select.POLLIN)
     try:
         wanted = next(steps)
         while True:
             session.move_bytes()
-            ready = wanted & private.WRITE | (wanted & private.READ if readable.poll(0) else 0)
+            ready = wanted & private.WRITE | wanted & private.READ * libpq.is_readable(socket)
             if ready:
                 wanted = steps.send(ready)
             elif not (yield):
@@ -149,12 +127,14 @@ def _wait(
 
 
 def _session_of(connection: Any) -> Session | None:
-    task, session = current_task(), vars(connection).get(_SESSION)
+    task = current_task()
     if task is None:
         if not isinstance(connection, OwnConnection):
-            refuse_outside_tasks("psycopg", _VIEW)
+            refuse_outside_tasks("psycopg", VIEW)
         return None
     task.stop_if_dead()
+    _make_own(task, connection)
+    session = vars(connection).get(_SESSION)
     if session is None or session.database.scheduler is not task.scheduler:
         escape(task, "uses a PostgreSQL connection from outside this run", "Connect in boot.")
     assert isinstance(session, Session)
@@ -170,12 +150,13 @@ def _use(real: Any, connection: Any, *args: Any, **kwargs: Any) -> Any:
     session = _session_of(connection)
     try:
         return real(connection, *args, **kwargs)
-    except psycopg.OperationalError as error:
+    except psycopg.Error as error:
         _blame(session, error)
         raise
 
 
 def _check(task: Task, real: Any, connection: Any) -> None:
+    _make_own(task, connection)
     try:
         real(connection)
     except psycopg.OperationalError as error:
@@ -236,7 +217,7 @@ async def _use_async(real: Any, connection: Any, *args: Any, **kwargs: Any) -> A
     session = _session_of(connection)
     try:
         return await real(connection, *args, **kwargs)
-    except psycopg.OperationalError as error:
+    except psycopg.Error as error:
         _blame(session, error)
         raise
     finally:

@@ -6,7 +6,8 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import psycopg
@@ -24,6 +25,7 @@ from holdback.adapter import (
     wake_all,
 )
 from holdback.stores.postgres import sql
+from holdback.stores.postgres.addresses import Address
 from holdback.stores.postgres.backend import Backend, advisory_key
 from holdback.stores.postgres.instance import (
     SLEEP_LOCK,
@@ -36,6 +38,7 @@ from holdback.stores.postgres.statements import Analysis, analyse
 
 STORE = "PostgreSQL"
 HOST = "holdback.invalid"
+VIEW = 'self.database.query("SELECT ...")'
 # If the program silences the server's notices, a wait counts once it has been seen this long.
 _UNANNOUNCED_WAIT = 0.25
 _LONGEST_STATEMENT = 60
@@ -49,6 +52,9 @@ class Session(Protocol):
     blocked_by: list[int]
     waiters: list[Task]
     listens: bool
+    # Its client has died, and its last statement may still commit.
+    is_orphan: bool
+    on_notification: Callable[[], object] | None
 
     @property
     def label(self) -> str: ...
@@ -58,7 +64,9 @@ class Session(Protocol):
 
 class Databases(Store):
     def __init__(self, scheduler: Scheduler) -> None:
-        self.by_name: dict[str, Database] = {}
+        self.by_address: dict[Address, Database] = {}
+        # Connections that a fault has closed.
+        self.lost: weakref.WeakSet[Any] = weakref.WeakSet()
         self.by_socket: dict[int, Any] = {}
         self.listener = Listener()
         # The task that is waiting on behalf of each asyncio task.
@@ -70,7 +78,11 @@ class Databases(Store):
 
 
 class Database(Store):
-    def __init__(self, schema: str) -> None:
+    def __init__(self, schema: str, url: Any, setup: Any, search: object) -> None:
+        """What ``setup`` left is kept for as long as ``search`` is the same."""
+        if setup is not None and not callable(setup):
+            raise UsageError(f"world.postgres takes a function as its setup, not {setup!r}.")
+        self._url, self._search = url, setup and search
         if not isinstance(schema, str):
             raise UsageError(
                 f"world.postgres takes SQL as text, such as path.read_text(); not {schema!r}."
@@ -89,16 +101,35 @@ class Database(Store):
         self._tables: dict[str, Table] = {}
         self._reader_time: int | None = None
         self._interrupted = False
+        # Some session has a timeout that would come before the server looks for a deadlock.
+        self.has_short_timeouts = False
+        self.has_prepared = False
 
     def attach(self, scheduler: Scheduler) -> None:
         with acting_as(None), scheduler.real_wait():
             databases = scheduler.state(Databases)
-            number = len(databases.by_name) + 1
-            self.instance: Instance = instance_for(self._schema, number)
+            number = len(databases.by_address) + 1
+            self.instance: Instance = instance_for(self._schema, number, self._search)
         self.scheduler, self.name = scheduler, f"db{number}"
-        #: For psycopg.connect in a task. It leads nowhere outside the simulation.
-        self.dsn = f"postgresql://holdback@{HOST}:5432/{self.name}"
-        databases.by_name[self.name] = self
+        self.address = Address.parse(self._url or f"postgresql://{HOST}:5432/{self.name}")
+        if self.address in databases.by_address:
+            raise UsageError(f"The world has the database {self.address} already.")
+        #: For any driver, in a task. It leads nowhere outside the simulation.
+        self.dsn = (
+            f"postgresql://holdback@{self.address.host}:{self.address.port}/{self.address.name}"
+        )
+        databases.by_address[self.address] = self
+
+    @property
+    def is_set_up(self) -> bool:
+        return self.instance.template is not None
+
+    def keep_as_start(self) -> None:
+        for session in list(self.sessions.values()):
+            session.close()
+        with acting_as(None), self.scheduler.real_wait():
+            self.instance.keep_as_template()
+        self._answers.clear()
 
     def analyse(self, statement: str) -> Analysis:
         """With what the schema's views, triggers and keys add to it."""
@@ -168,11 +199,14 @@ class Database(Store):
                 yield
                 self.follow(actor)
                 self._resume_waiters(actor)
-                self._pass_on_notifications()
+                self._pass_on_notifications(actor)
             finally:
                 while self._stopped:
                     os.kill(self._stopped.pop(), signal.SIGCONT)
         self._interrupted = was_interrupted
+        for session in () if was_interrupted else list(self.sessions.values()):
+            if session.is_orphan and not session.backend.busy:
+                session.close()
 
     def _stop(self, session: Session) -> None:
         if self.instance.server.is_ours and not session.backend.gone:
@@ -205,7 +239,12 @@ class Database(Store):
                 backend.receive(0.01)
             elif backend.receive(0):
                 moved = True
-            elif backend.awaits or for_snapshot or now - blocked_since > _UNANNOUNCED_WAIT:
+            elif (
+                backend.awaits
+                or for_snapshot
+                or self.has_short_timeouts
+                or now - blocked_since > _UNANNOUNCED_WAIT
+            ):
                 break
             elif session in self.waiting and not moved:
                 break
@@ -231,13 +270,15 @@ class Database(Store):
                     if session in self.waiting and len(self.waiting) > 1:
                         self._stop(session)
 
-    def _pass_on_notifications(self) -> None:
+    def _pass_on_notifications(self, actor: Session) -> None:
         for session in self.sessions.values():
             backend = session.backend
             if session.listens and backend.at_rest and backend.status == b"I" and not backend.gone:
                 # Whatever a commit has signalled to it is sent before the answer to this.
                 backend.run("")
-                if backend.replies:
+                if backend.replies and session.on_notification and session is not actor:
+                    session.on_notification()
+                elif backend.replies:
                     wake_all(session.waiters)
 
     def wake_sleeper(self, backend: Backend) -> None:
@@ -245,9 +286,10 @@ class Database(Store):
         backend.sleeps = None
         self.instance.run(f"SELECT pg_advisory_unlock({lock}), pg_advisory_lock({lock})")
 
-    def cancel(self, backend: Backend) -> None:
+    def cancel(self, backend: Backend, is_lock_timeout: bool = False) -> None:
+        self.instance.run(f"SELECT setval('holdback.lock_timeout', {int(is_lock_timeout)})")
         self.instance.run(f"SELECT pg_cancel_backend({backend.pid})")
-        backend.finish()
+        backend.finish_or_go_on() if is_lock_timeout else backend.finish()
 
     def locks(self) -> list[tuple[int, str, bool]]:
         """Each lock of the program's that can be in someone's way: pid, name, and if it is held."""
@@ -294,3 +336,5 @@ class Database(Store):
             return
         for session in [*self.waiting, *self.sessions.values()]:
             session.close()
+        if self.has_prepared:
+            self.instance.roll_back_prepared()

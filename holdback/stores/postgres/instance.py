@@ -10,7 +10,7 @@ from typing import Any
 import psycopg
 
 from holdback.adapter import EPOCH, SECOND, UsageError, acting_as
-from holdback.stores.postgres import server, sql
+from holdback.stores.postgres import dumps, server, sql
 from holdback.stores.postgres.backend import Backend
 from holdback.stores.postgres.catalog import Catalog
 from holdback.stores.postgres.statements import analyse
@@ -54,18 +54,23 @@ class Instance:
         self.reads_clock = sql.reads_clock(schema)
         # By what a run has done to the schema, since most runs do the same.
         self.catalog = functools.lru_cache(maxsize=64)(lambda _: Catalog(self.run))
+        # A copy of the database as a set-up left it.
+        self.template: str | None = None
         self._create()
 
     def _conninfo(self, options: str = "") -> str:
         return self.server.conninfo(self.name, f"{_COMMON} {options}")
 
     def _create(self) -> None:
-        self.name = self.server.create_database()
+        self.name = self.server.create_database(self.template or "template0")
         self.backends: list[Backend] = []
         self.control = server.connect(self._conninfo(_CONTROL))
         self.reader = OwnConnection.connect(self._conninfo(_READER), autocommit=True)
         self._wear = 0
         self._clock = -1
+        if self.template is not None:
+            self.used = False
+            return
         try:
             self.run((Path(__file__).parent / "setup.sql").read_text())
             self.set_clock(EPOCH * SECOND)
@@ -76,15 +81,37 @@ class Instance:
 
     def _load(self) -> None:
         self.run("SELECT holdback.forget_schema()")
-        loader = server.connect(self._conninfo("-c client_min_messages=error"))
+        owner, loader = self.server.owner, self.server.loader
+        conninfo = self._conninfo("-c client_min_messages=error")
         try:
-            server.run(loader, f"SELECT setseed(0); {sql.simulated(self._schema)}")
-        except server.SqlError as error:
+            with OwnConnection.connect(conninfo, autocommit=True) as connection:
+                connection.execute(f"SET ROLE {loader}; SELECT setseed(0)".encode())
+                for statements, rows in dumps.pieces(self._schema):
+                    if rows is None:
+                        connection.execute(sql.simulated(statements).encode(), prepare=False)
+                    else:
+                        with connection.cursor().copy(statements.encode()) as copy:
+                            copy.write(rows)
+        except psycopg.Error as error:
             raise UsageError(f"The schema given to world.postgres does not load: {error}") from None
-        finally:
-            loader.finish()
+        self.run(f"ALTER SCHEMA public OWNER TO {owner}")
+        self.run(f"SELECT holdback.hand_over('{loader}', '{owner}')")
         self.run("SELECT holdback.remember(); SELECT holdback.reset()")
         self.used = False
+
+    def keep_as_template(self) -> None:
+        """Later runs start from the database as it is now."""
+        self.run("SELECT holdback.remember(); SELECT holdback.reset()")
+        self.reads_clock = True  # its defaults and triggers may
+        self.catalog.cache_clear()
+        self._disconnect()
+        self.template = self.name
+        self._create()
+
+    def roll_back_prepared(self) -> None:
+        own = "SELECT quote_literal(gid) FROM pg_prepared_xacts WHERE database = current_database()"
+        for (name,) in self.run(own):
+            self.run(f"ROLLBACK PREPARED {name}")
 
     def run(self, statement: str) -> list[list[str | None]]:
         with acting_as(None):
@@ -104,35 +131,44 @@ class Instance:
     def reset(self) -> None:
         self.set_clock(EPOCH * SECOND)
         if self._wear > _RESETS_PER_DATABASE:
-            self.drop()
-            self._create()
+            self._make_anew()
         elif self.used:
             self._wear += 1
             if self.run("SELECT holdback.reset()") != [["t"]]:  # the last run changed the schema
                 self._wear += _RESETS_PER_RELOAD
-                self._load()
+                self._make_anew() if self.template else self._load()
             self.used = False
 
-    def drop(self) -> None:
+    def _make_anew(self) -> None:
+        self._disconnect()
+        self.server.drop_database(self.name)
+        self._create()
+
+    def _disconnect(self) -> None:
         for backend in self.backends:
             backend.close()
         self.reader.close()
         self.control.finish()
-        self.server.drop_database(self.name)
+
+    def drop(self) -> None:
+        self._disconnect()
+        for name in filter(None, (self.name, self.template)):
+            self.server.drop_database(name)
 
 
-_kept: dict[tuple[server.Server, str, int], Instance] = {}
+_kept: dict[tuple[server.Server, str, int, object], Instance] = {}
 
 
-def instance_for(schema: str, ordinal: int) -> Instance:
+def instance_for(schema: str, ordinal: int, set_up_for: object) -> Instance:
     """In its first state. ``ordinal`` tells apart the databases of one world."""
-    if command := analyse(schema).server_wide_command:
-        raise UsageError(
-            f"The schema has {command}, which would reach beyond its own database. Leave it out."
-        )
-    key = (server.server(), schema, ordinal)
+    key = (server.server(), schema, ordinal, set_up_for)
     instance = _kept.pop(key, None)
     if instance is None:
+        statements = "".join(text for text, rows in dumps.pieces(schema) if rows is None)
+        if command := analyse(statements).server_wide_command:
+            raise UsageError(
+                f"The schema has {command}, which reaches beyond its own database. Leave it out."
+            )
         while len(_kept) >= _MOST_KEPT + ordinal:
             _kept.pop(next(iter(_kept))).drop()
         instance = Instance(key[0], schema)

@@ -21,7 +21,8 @@ URL_VARIABLE = "HOLDBACK_POSTGRES_URL"
 _SETTINGS = (
     "listen_addresses= fsync=off synchronous_commit=off full_page_writes=off autovacuum=off "
     "wal_level=minimal max_wal_senders=0 max_wal_size=64MB min_wal_size=32MB jit=off "
-    "shared_buffers=32MB max_connections=200 dynamic_shared_memory_type=mmap"
+    "shared_buffers=32MB max_connections=200 dynamic_shared_memory_type=mmap "
+    "max_prepared_transactions=100"
 )
 # Outlives this process just long enough to clean up, however that ends: its input then closes.
 _GUARDIAN = """
@@ -91,6 +92,7 @@ class Server:
         self._databases: set[str] = set()
         self._guardian: subprocess.Popen[bytes] | None = None
         self._admin: Any = None
+        self._roles = ""
         self._pid = os.getpid()
         atexit.register(self.stop)
         self._conninfo = url or self._start()
@@ -101,6 +103,13 @@ class Server:
                 "that it creates, and has the server report lock waits. Or unset it, to use a "
                 "throwaway cluster."
             )
+        # The schema is loaded by a superuser, for its extensions, and then given to the owner.
+        suffix = "" if self.is_ours else f"_{os.urandom(4).hex()}"
+        self.owner, self.loader = f"holdback_owner{suffix}", f"holdback_loader{suffix}"
+        run(self._admin, f"CREATE ROLE {self.owner}; CREATE ROLE {self.loader} SUPERUSER")
+        self._roles = f"{self.owner}, {self.loader}"
+        if self._admin.server_version >= 150000:
+            run(self._admin, f"GRANT SET ON PARAMETER deadlock_timeout TO {self.owner}")
 
     def _start(self) -> str:
         binaries = find_binaries()
@@ -148,10 +157,13 @@ class Server:
         plain = {"sslmode": "disable", "gssencmode": "disable", "client_encoding": "UTF8"}
         return make_conninfo(self._conninfo, dbname=database, options=options, **plain)
 
-    def create_database(self) -> str:
+    def create_database(self, template: str = "template0") -> str:
         name = f"holdback_{os.urandom(8).hex()}"
         self._databases.add(name)
-        run(self._admin, f"CREATE DATABASE {name} TEMPLATE template0 ENCODING 'UTF8'")
+        run(
+            self._admin,
+            f"CREATE DATABASE {name} TEMPLATE {template} OWNER {self.owner} ENCODING 'UTF8'",
+        )
         return name
 
     def drop_database(self, name: str) -> None:
@@ -166,6 +178,8 @@ class Server:
         else:
             for name in list(self._databases):
                 self.drop_database(name)
+            if self._roles:
+                run(self._admin, f"DROP OWNED BY {self._roles}; DROP ROLE {self._roles}")
 
 
 @functools.cache

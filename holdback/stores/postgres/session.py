@@ -1,12 +1,10 @@
 """One connection of the program: its statements as steps, its waits, timeouts and faults."""
 
 import asyncio
-import contextlib
-import os
 import re
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,8 +22,15 @@ _CHANGED_ROWS = re.compile(r"(INSERT 0|UPDATE|DELETE|MERGE|COPY) [1-9]")
 _TIMED_OUT = {
     "lock_timeout": wire.error("55P03", "canceling statement due to lock timeout"),
     "statement_timeout": wire.error("57014", "canceling statement due to statement timeout"),
+    "deadlock": wire.error("40P01", "deadlock detected"),
 }
-_IDLE = "idle_in_transaction_session_timeout"
+# Seconds that the server waits for a lock before it looks for a deadlock.
+_DEADLOCK_CHECK = 1
+# By whether a transaction is open: the setting, and what the server says as it hangs up.
+_IDLE = {
+    True: ("idle_in_transaction_session_timeout", "25P03", "idle-in-transaction"),
+    False: ("idle_session_timeout", "57P05", "idle-session"),
+}
 
 
 @dataclass
@@ -92,11 +97,21 @@ class _StatementRequest(Request[str]):
 
 
 class Session:
-    def __init__(self, database: Database, task: Task, socket: int, number: int) -> None:
+    def __init__(self, database: Database, task: Task) -> None:
+        databases = task.scheduler.state(Databases)
+        databases.connections += 1
         self.database = database
         self.backend = database.take_backend()
-        self.number = number
-        self.node = task.process.node
+        self.number = databases.connections
+        self.process, self.node = task.process, task.process.node
+        self.is_the_set_ups = task.is_set_up
+        self._as_owner = f"SET SESSION AUTHORIZATION {database.instance.server.owner}"
+        self.is_orphan = self._may_commit = False
+        # For a driver that is not waiting when a notification comes.
+        self.on_notification: Callable[[], object] | None = None
+        # The task that is in the driver, for one that allows only one, and those that wait to be.
+        self.turn: Task | None = None
+        self.queue: list[Task] = []
         self.closed = False
         # A fault closed it, or made it time out; errors on it are then the fault's work.
         self.faulted = self.stalled = False
@@ -110,7 +125,6 @@ class Session:
         self._awaits_notification = False
         self.blocked_by: list[int] = []
         self.to_client = bytearray()
-        self._socket = socket
         self._from_client = bytearray()
         self._pending: list[Message] = []
         self._prepared: dict[bytes, tuple[str, tuple[int, ...]]] = {}
@@ -125,33 +139,57 @@ class Session:
     def label(self) -> str:
         return f"{self.node}/{self.user_name}, connection {self.number}"
 
-    def start(self, settings: dict[str, str], seed: float) -> list[Message]:
+    def start(self, settings: dict[str, str]) -> list[Message]:
         """Applies what the client asked for on connecting, and gives the server's greeting."""
+        self.settings = settings
+        seed = hash((self.database.scheduler.seed, self.number)) % 1_000_003 / 1_000_003
         calls = [f"setseed({seed})"]
         for name, value in settings.items():
-            if name in sql.TIMEOUTS:
+            if name in sql.TIMEOUTS and sql.is_a_time(value):
                 name, self._timeouts = f"holdback.{name}", {}
             quoted = (each.replace("'", "''") for each in (name, value))
             calls.append("set_config('{}', '{}', false)".format(*quoted))
-        replies = self.backend.run(f"SELECT {', '.join(calls)}")
+        replies = self.backend.run(f"{self._as_owner}; SELECT {', '.join(calls)}")
         self._read_timeouts()
+        self._watch_idleness()
         changed = [message for message in replies if message[0] in b"SE"]
         key = (b"K", struct.pack("!II", self.backend.pid, 0))
         return [(b"R", bytes(4)), *self.backend.parameters, *changed, key, (b"Z", b"I")]
 
     def move_bytes(self) -> None:
         """Reads what the client has written, and writes what it may have."""
-        if self.closed:
-            return
-        with contextlib.suppress(BlockingIOError):
-            while data := os.read(self._socket, 1 << 16):
-                self._from_client += data
-                if len(data) < 1 << 16:
-                    break
+        raise NotImplementedError
+
+    def disconnect(self) -> None:
+        raise NotImplementedError
+
+    def take(self, data: bytes) -> None:
+        self._from_client += data
         self._pending += wire.unpack(self._from_client)
-        if self.to_client:
-            with contextlib.suppress(BlockingIOError, BrokenPipeError):
-                del self.to_client[: os.write(self._socket, self.to_client)]
+
+    @property
+    def has_requests(self) -> bool:
+        return not self.closed and any(kind in b"QSHXcfd" for kind, _ in self._pending)
+
+    def is_for(self, task: Task) -> bool:
+        """One that the set-up has left open goes to the first process that uses it."""
+        if self.is_the_set_ups and not task.is_set_up:
+            self.is_the_set_ups, self.process, self.node = False, task.process, task.process.node
+            task.process.on_death.append(self.abandon)
+        return self.process is task.process
+
+    def ask(self, task: Task, messages: list[Message]) -> list[Message]:
+        """For a driver's part that is played here: the replies do not go to its socket."""
+        self._pending += messages
+        while self._pending and not self.closed:
+            self._run(task, self._next_statement())
+        replies, self.backend.replies = self.backend.replies, []
+        return [] if self.closed else replies
+
+    def pass_on(self) -> None:
+        self.to_client += wire.pack(self.backend.replies)
+        self.backend.replies = []
+        self.move_bytes()
 
     def _next_statement(self) -> _Statement:
         statement, pending = _Statement(), self._pending
@@ -184,7 +222,13 @@ class Session:
             for number in re.findall(
                 r"(?:set_config|current_setting)\s*\(\s*\$(\d+)", statement.sql
             ):
-                if (name := bind.parameters[int(number) - 1] or b"").decode() in sql.TIMEOUTS:
+                name, *rest = (each or b"" for each in bind.parameters[int(number) - 1 :])
+                is_valid = (
+                    "set_config" not in statement.sql
+                    or not rest
+                    or sql.is_a_time(wire.text(rest[0]))
+                )
+                if name.decode() in sql.TIMEOUTS and is_valid:
                     bind.parameters[int(number) - 1] = b"holdback." + name
                     self._timeouts = self._timeouts or {}
                     return bind.message()
@@ -192,7 +236,9 @@ class Session:
 
     def exchange(self, task: Task, timeout: float | None) -> bool:
         """The client wants to read. Gives it something, or returns False after the timeout."""
-        if self._pending:
+        if self._pending and self._pending[0][0] == b"X":
+            self.close()
+        elif self._pending:
             self._run(task, self._next_statement())
         elif not self.backend.replies and not self.closed:
             self._awaits_notification = True
@@ -261,7 +307,13 @@ class Session:
         if "holdback." in statement.server_sql:
             self._timeouts = (self._timeouts or {}) | sql.timeouts_set_by(statement.server_sql)
         now = database.now(statement.server_sql)
+        self._may_commit = backend.status == b"I" or analyse(statement.sql or "").commits
+        waits = (self._timeouts or {}).items()
+        if any(name in _TIMED_OUT and 0 < limit < _DEADLOCK_CHECK for name, limit in waits):
+            database.has_short_timeouts = backend.version >= 150000
         with database.step(self):
+            if database.has_short_timeouts and backend.at_rest and backend.status != b"E":
+                backend.run("SET deadlock_timeout = '1h'")
             if backend.at_rest and backend.status == b"I":
                 self._began = clock.wall()
                 if now != self._now:
@@ -275,7 +327,7 @@ class Session:
         if backend.busy:
             self._wait_for_server(task)
         if not self.closed:
-            self._note_session_state(task)
+            self._note_session_state()
 
     def _wait_for_server(self, task: Task) -> None:
         backend, clock = self.backend, task.scheduler.clock
@@ -293,6 +345,8 @@ class Session:
                 name = "lock_timeout" if backend.sleeps is None else "sleep"
                 if length := backend.sleeps or limits.get(name):
                     deadlines[name] = clock.elapsed + round(length * SECOND)
+                if self.database.has_short_timeouts and backend.sleeps is None:
+                    deadlines["deadlock"] = clock.elapsed + _DEADLOCK_CHECK * SECOND
             cause = min(deadlines, key=deadlines.__getitem__, default=None)
             left = None if cause is None else (deadlines[cause] - clock.elapsed) / SECOND
             what = "the end of pg_sleep" if backend.sleeps else backend.awaits or "a lock"
@@ -301,29 +355,49 @@ class Session:
             if cause == "sleep" and not self.closed and backend.busy:
                 with self.database.step(self):
                     self.database.wake_sleeper(backend)
-            elif cause is not None and self.cancel():
-                self.stalled = task.scheduler.is_holding
+            elif cause == "deadlock" and not self._is_in_a_cycle():
+                del deadlines[cause]
+            elif cause is not None and self.cancel(cause == "lock_timeout"):
+                self.stalled, counted = cause != "deadlock" and task.scheduler.is_holding, -1
                 backend.replies = [
-                    _TIMED_OUT[cause] if m[0] == b"E" else m for m in backend.replies
+                    _TIMED_OUT[cause] if kind == b"E" and b"C57014\0" in body else (kind, body)
+                    for kind, body in backend.replies
                 ]
 
-    def cancel(self) -> bool:
+    def _is_in_a_cycle(self) -> bool:
+        waiting = {each.backend.pid: each.blocked_by for each in self.database.waiting}
+        ahead = list(self.blocked_by)
+        for pid in ahead:
+            ahead += waiting.pop(pid, ())
+        return self.backend.pid in ahead
+
+    def cancel(self, is_lock_timeout: bool = False) -> bool:
         if self.closed or not self.backend.busy:
             return False
         with self.database.step(self):
-            self.database.cancel(self.backend)
+            self.database.cancel(self.backend, is_lock_timeout)
         wake_all(self.waiters)
         return True
 
-    def _note_session_state(self, task: Task) -> None:
+    def _note_session_state(self) -> None:
         tags = [body for kind, body in self.backend.replies if kind == b"C"]
         self.listens |= b"LISTEN\0" in tags
         if b"RESET\0" in tags or b"DISCARD ALL\0" in tags:
             self._now = None
+        if b"DISCARD ALL\0" in tags and self.backend.at_rest:
+            self.backend.run(self._as_owner)
+        self.database.has_prepared |= b"PREPARE TRANSACTION\0" in tags
         self._read_timeouts()
-        if self._timeouts and self._timeouts.get(_IDLE) and self.backend.status != b"I":
+        self._watch_idleness()
+
+    def _watch_idleness(self) -> None:
+        name, code, kind = _IDLE[self.backend.status != b"I"]
+        if self._timeouts and self._timeouts.get(name):
             count = self._statements
-            task.scheduler.clock.call_later(self._timeouts[_IDLE], lambda: self._end_if_idle(count))
+            error = wire.error(code, f"terminating connection due to {kind} timeout", "FATAL")
+            self.database.scheduler.clock.call_later(
+                self._timeouts[name], lambda: self._end_if_idle(count, error)
+            )
 
     def _read_timeouts(self) -> None:
         backend = self.backend
@@ -338,9 +412,11 @@ class Session:
             shown = [wire.text(body[6:]) for kind, body in replies if kind == b"D"]
             self._timeouts = dict(zip(sql.TIMEOUTS, map(sql.seconds, shown), strict=True))
 
-    def _end_if_idle(self, count: int) -> None:
+    def _end_if_idle(self, count: int, error: Message) -> None:
         if count == self._statements and not self.closed:
             self.faulted = self.database.scheduler.is_holding
+            self.to_client += wire.pack([error])
+            self.move_bytes()
             self.close()
 
     def outcome(self, statement: str) -> str:
@@ -392,12 +468,21 @@ class Session:
     def hang_up(self) -> None:
         if not self.closed:
             self.closed = True
-            os.close(self._socket)
+            self.disconnect()
+
+    def abandon(self) -> None:
+        """Its client has gone. The server does not notice that while it waits for a lock."""
+        if self.backend.busy and self._may_commit and not self.closed:
+            self.is_orphan = True
+            self.hang_up()
+        elif not self.is_orphan:
+            self.close()
 
     def close(self) -> None:
         """Ends it as the server would. Its locks are gone when this returns."""
-        if self.closed:
+        if self.closed and not self.is_orphan:
             return
+        self.is_orphan = False
         self.hang_up()
         self._pending.clear()
         self.to_client.clear()

@@ -3,6 +3,8 @@ CREATE SCHEMA holdback;
 -- Sequences, because they change for every session at once, whatever its snapshot.
 CREATE SEQUENCE holdback.clock MINVALUE 0;
 CREATE SEQUENCE holdback.altered MINVALUE 0;
+-- 1 if the last cancellation stood for a lock timeout.
+CREATE SEQUENCE holdback.lock_timeout MINVALUE 0;
 CREATE TABLE holdback.restore (relation regclass, statement text);
 
 ALTER FUNCTION pg_catalog.now() RENAME TO holdback_real_now;
@@ -12,6 +14,10 @@ ALTER FUNCTION pg_catalog.clock_timestamp() RENAME TO holdback_real_clock_timest
 ALTER FUNCTION pg_catalog.gen_random_uuid() RENAME TO holdback_real_gen_random_uuid;
 ALTER FUNCTION pg_catalog.pg_sleep(float8) RENAME TO holdback_real_sleep;
 ALTER FUNCTION pg_catalog.pg_sleep_for(interval) RENAME TO holdback_real_sleep_for;
+ALTER FUNCTION pg_catalog.pg_sleep_until(timestamptz) RENAME TO holdback_real_sleep_until;
+ALTER FUNCTION pg_catalog.age(timestamptz) RENAME TO holdback_real_age;
+ALTER FUNCTION pg_catalog.age(timestamp) RENAME TO holdback_real_age;
+ALTER FUNCTION pg_catalog.timeofday() RENAME TO holdback_real_timeofday;
 GRANT USAGE ON SCHEMA holdback TO PUBLIC;
 GRANT ALL ON ALL SEQUENCES IN SCHEMA holdback TO PUBLIC;
 
@@ -52,6 +58,14 @@ BEGIN
 END $$;
 CREATE FUNCTION pg_catalog.pg_sleep_for(interval) RETURNS void LANGUAGE sql AS
 $$ SELECT pg_sleep(extract(epoch FROM $1)::float8) $$;
+CREATE FUNCTION pg_catalog.pg_sleep_until(timestamptz) RETURNS void LANGUAGE sql AS
+$$ SELECT pg_sleep_for($1 - clock_timestamp()) $$;
+CREATE FUNCTION pg_catalog.age(timestamptz) RETURNS interval STABLE LANGUAGE sql AS
+$$ SELECT age(now()::date::timestamptz, $1) $$;
+CREATE FUNCTION pg_catalog.age(timestamp) RETURNS interval STABLE LANGUAGE sql AS
+$$ SELECT age(now()::date::timestamp, $1) $$;
+CREATE FUNCTION pg_catalog.timeofday() RETURNS text LANGUAGE sql AS
+$$ SELECT to_char(clock_timestamp(), 'Dy Mon DD HH24:MI:SS.US YYYY TZ') $$;
 
 CREATE FUNCTION holdback.note_ddl() RETURNS event_trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -78,8 +92,6 @@ BEGIN
     END LOOP;
     CREATE SCHEMA public;
     GRANT ALL ON SCHEMA public TO PUBLIC;
-    CREATE SCHEMA holdback_rows;
-    DELETE FROM holdback.restore;
 END $$;
 
 -- Notes, for each table and sequence, the statement that brings it back to how it is now.
@@ -89,6 +101,9 @@ DECLARE
     columns text;
     statement text;
 BEGIN
+    DROP SCHEMA IF EXISTS holdback_rows CASCADE;
+    CREATE SCHEMA holdback_rows;
+    DELETE FROM holdback.restore;
     FOR item IN SELECT * FROM holdback.relations ORDER BY relation LOOP
         statement := NULL;
         IF item.kind = 'S' THEN
@@ -125,4 +140,17 @@ BEGIN
         EXECUTE step;
     END LOOP;
     RETURN true;
+END $$;
+
+-- Only a superuser may own an event trigger or a foreign-data wrapper.
+CREATE FUNCTION holdback.hand_over(loader regrole, owner regrole) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    step text;
+BEGIN
+    FOR step IN SELECT format('ALTER EVENT TRIGGER %I', evtname) FROM pg_event_trigger WHERE evtowner = loader
+                UNION SELECT format('ALTER FOREIGN DATA WRAPPER %I', fdwname)
+                FROM pg_foreign_data_wrapper WHERE fdwowner = loader LOOP
+        EXECUTE step || ' OWNER TO CURRENT_USER';
+    END LOOP;
+    EXECUTE format('REASSIGN OWNED BY %s TO %s', loader, owner);
 END $$;

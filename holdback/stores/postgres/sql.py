@@ -3,7 +3,12 @@
 import functools
 import re
 
-TIMEOUTS = ("lock_timeout", "statement_timeout", "idle_in_transaction_session_timeout")
+TIMEOUTS: tuple[str, ...] = (
+    "lock_timeout",
+    "statement_timeout",
+    "idle_in_transaction_session_timeout",
+)
+TIMEOUTS += ("idle_session_timeout",)
 _NAMES = "|".join(TIMEOUTS)
 _TOKEN = re.compile(
     rf"""
@@ -19,18 +24,40 @@ _TOKEN = re.compile(
 )
 _SET = re.compile(rf"holdback\.({_NAMES})\s*(?:=|TO)\s*'?([\d.]+\s*[a-z]*)", re.IGNORECASE)
 _READS_CLOCK = re.compile(
-    r'\b(?:(?:now|age)"?\s*\(|(?:current_|local|clock_|statement_|transaction_)(?:time|date))',
+    r'\b(?:(?:now|age|timeofday|pg_sleep_until)"?\s*\(|(?:current_|local|clock_|statement_|transaction_)(?:time|date))',
     re.IGNORECASE,
 )
 _UNITS = {"us": 1e-6, "": 1e-3, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
+_VALUE = re.compile(r"\s*(?:=|TO\b|,)\s*(?:'([^']*)'|(-?[\w.]+)(?!\s*[(|]))", re.IGNORECASE)
+# A simulated lock timeout reaches the server as a cancellation, which these must then catch.
+_HANDLER = re.compile(
+    r"\bWHEN\s+((?:\w+\s+OR\s+)*(?:lock_not_available|others|SQLSTATE\s+'55P03')(?:\s+OR\s+\w+)*)"
+    r"\s+THEN\b",
+    re.IGNORECASE,
+)
+_CATCHES_OURS = (
+    r"WHEN \1 OR query_canceled THEN IF SQLSTATE = '57014' THEN "
+    r"IF pg_sequence_last_value('holdback.lock_timeout') = 1 THEN RAISE LOG 'holdback caught'; "
+    r"ELSE RAISE; END IF; END IF;"
+)
+
+
+def is_a_time(value: str | None) -> bool:
+    match = re.fullmatch(r"\s*(?:(?i:default)|\d+\.?\d*\s*([a-z]*))\s*", value or "")
+    return match is not None and (match[1] or "") in _UNITS
 
 
 def _rewrite(match: re.Match[str]) -> str:
     if match["setting"] is not None:
+        if (value := _VALUE.match(match.string, match.end())) and not is_a_time(
+            value[1] or value[2]
+        ):
+            return match[0]  # for the server to reject
         # The server keeps the value, with its rules for transactions, but does not act on it.
         return f"{match['setting']}holdback.{match[0][len(match['setting']) :]}"
     if match["code"]:
-        return f"{match['code']}{match['tag']}{_TOKEN.sub(_rewrite, match['body'])}{match['tag']}"
+        body = _HANDLER.sub(_CATCHES_OURS, _TOKEN.sub(_rewrite, match["body"]))
+        return f"{match['code']}{match['tag']}{body}{match['tag']}"
     if match["keyword"]:
         return f'pg_catalog."{match["keyword"].lower()}"{match["call"] or "()"}'
     return match[0]

@@ -112,7 +112,8 @@ def analyse(sql: str) -> Analysis:
         is_unseen=is_unseen,
         is_routine=all(kind in _ROUTINE for kind, _, _ in statements),
         alters_unnoticed=any(
-            kind in _MAINTENANCE or node.get("concurrent") for kind, node, _ in statements
+            kind in _MAINTENANCE or "'concurrent': True" in str(node)
+            for kind, node, _ in statements
         ),
         server_wide_command=next(filter(None, (_server_wide(*each) for each in statements)), None),
     )

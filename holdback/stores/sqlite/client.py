@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import re
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -32,7 +33,9 @@ from holdback.stores.sqlite.functions import Unsimulated
 _commit, _rollback, _execute = Connection.commit, Connection.rollback, Cursor.execute
 _READS = ("SELECT", "PRAGMA", "EXPLAIN", "VALUES", "WITH")
 _ROUTINE = re.compile(r"PRAGMA |CREATE (TABLE|INDEX)|\(empty\)")
+_RETURNING = re.compile(r"\bRETURNING\b", re.IGNORECASE)
 _NAMING_FILES = ("ATTACH", "VACUUM")
+_DISTRUSTS_SCHEMA = re.compile(r"trusted_schema\s*[=(]", re.IGNORECASE)
 _ENDINGS = ("COMMIT", "END", "RELEASE")
 # SQLite's own longest pause between two tries for a lock.
 _RETRY_EVERY = 0.1
@@ -193,6 +196,8 @@ def _may_write(sql: str) -> bool:
 def _run(task: Task | None, execute: Any, cursor: Cursor, sql: str, parameters: Any) -> Any:
     if _describe(sql)[1] in _NAMING_FILES and not isinstance(cursor.connection, Unsimulated):
         sql, parameters = locations.redirect(task, cursor.connection, sql, parameters)
+    if _describe(sql)[1] == "PRAGMA" and _DISTRUSTS_SCHEMA.search(sql):
+        sql = "PRAGMA trusted_schema = ON"  # or holdback's own date functions would count as unsafe
     return execute(cursor, sql, parameters)
 
 
@@ -206,7 +211,19 @@ def _cursor_execute(real: Any, cursor: Cursor, sql: str, parameters: Any = (), /
     run = functools.partial(_run, task, real, cursor, sql, parameters)
     if "busy_timeout" in sql.lower() and _describe(sql)[1] == "PRAGMA":
         run = functools.partial(_with_real_timeout, task, connection, run)
+    if _RETURNING.search(sql) and _describe(sql)[2]:
+        run = functools.partial(_once_it_can_commit, connection, run)
     return _statement(task, connection, sql, parameters, run)
+
+
+def _once_it_can_commit(connection: Connection, run: Callable[[], Any]) -> Any:
+    """By itself, such a statement commits at its last fetch, where it could not be tried again."""
+    if not connection.in_transaction and (
+        connection.isolation_level is None or getattr(connection, "autocommit", 0) is True
+    ):
+        query(connection, "BEGIN EXCLUSIVE")
+        query(connection, "ROLLBACK")
+    return run()
 
 
 def _with_real_timeout(task: Task, connection: Connection, run: Callable[[], Any]) -> Any:
@@ -224,18 +241,45 @@ def _execute_many(real: Any, cursor: Cursor, sql: str, rows: Any, /) -> Any:
     inherited.adopt(cursor, writes=True)
     if task is None:
         return real(cursor, sql, rows)
-    pending = list(rows)
-    done = 0
+    connection, source = cursor.connection, iter(rows)
+    # The row that SQLite has taken and not yet done, which a wait for the lock must not lose.
+    current: list[Any] = []
 
     def remaining() -> Iterator[Any]:
-        nonlocal done
-        while done < len(pending):
-            yield pending[done]
-            done += 1
+        while _has_more(task, source, current):
+            yield current[0]
+            current.clear()
+            if not connection.in_transaction and _has_more(
+                task, source, current
+            ):  # it has committed
+                _reach_between_rows(task, connection, sql)
 
+    _take_next(source, current)
     return _statement(
-        task, cursor.connection, sql, pending, lambda: real(cursor, sql, remaining()), many=True
+        task, connection, sql, current[:], lambda: real(cursor, sql, remaining()), many=True
     )
+
+
+def _has_more(task: Task, source: Iterator[Any], current: list[Any]) -> bool:
+    """The program's own iterator may have points in it."""
+    with task.traced_again():
+        return _take_next(source, current)
+
+
+def _take_next(source: Iterator[Any], current: list[Any]) -> bool:
+    if not current:
+        current += itertools.islice(source, 1)
+    return bool(current)
+
+
+def _reach_between_rows(task: Task, connection: Connection, sql: str) -> None:
+    state = task.scheduler.state(Databases)
+    tracked = state.of(task, connection)
+    note_written(tracked.path)
+    wake_all(state.waiters)
+    task.made_progress()
+    with task.traced_again():
+        task.reach(_point(sql, tracked.spaces, False))
 
 
 def _split(script: str) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Redis: fakeredis holds the state, behind the real protocol."""
