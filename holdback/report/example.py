@@ -1,6 +1,9 @@
 """Writes steps as an ``@example`` that can be pasted above the machine."""
 
 import dataclasses
+import datetime
+import keyword
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,6 +12,9 @@ from typing import Any
 
 from holdback.core.steps import Step, call, quote
 from holdback.engine.arguments import drawn, draws, ref
+
+# Strings are matched only so that what is in them is passed over. A keyword argument is no name.
+_STRING_OR_NAME = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^\W\d][\w.]*+(?!=)""")
 
 
 @dataclass
@@ -37,38 +43,65 @@ def _parts(value: Any, depth: int = 0) -> Iterator[Any]:
         inner = list(value)
     elif dataclasses.is_dataclass(value):
         inner = [getattr(value, each.name, None) for each in dataclasses.fields(value)]
+    elif isinstance(value, datetime.datetime | datetime.time):
+        inner = [value.tzinfo]
+    elif isinstance(value, datetime.timezone) and value is not datetime.UTC:
+        inner = [value.utcoffset(None)]
     else:
         inner = []
     for item in inner if depth < 8 else ():
         yield from _parts(item, depth + 1)
 
 
+def _member(member: Enum) -> str:
+    kind, name = type(member), member.name or ""
+    is_named = name.isidentifier() and not keyword.iskeyword(name)  # not so for Flag.A | Flag.B
+    return f"{kind.__name__}.{name}" if is_named else f"{kind.__name__}({quote(member.value)})"
+
+
+def _with_members(value: Any, text: str) -> str:
+    for part in _parts(value):
+        if isinstance(part, Enum):
+            text = text.replace(repr(part), _member(part))
+    return text
+
+
 def _as_python(value: Any, text: str, home: str) -> tuple[str, set[tuple[str, str | None]]] | None:
     """The value's repr with the imports that it needs, if that really gives the value back."""
-    if isinstance(value, Enum):
-        text = f"{type(value).__name__}.{value.name}"
+    text = _with_members(value, text)
     names: dict[str, Any] = {}
     imports: set[tuple[str, str | None]] = set()
+    spellings: dict[str, str] = {}
     for kind in {type(part) for part in _parts(value)}:
-        module, name = kind.__module__, kind.__name__
-        if module == "builtins" or getattr(sys.modules.get(module), name, None) is not kind:
+        module, path = kind.__module__, kind.__qualname__
+        name = path.partition(".")[0]
+        outermost = getattr(sys.modules.get(module), name, None)
+        if module == "builtins" or outermost is None or "<" in path:
             continue
-        if f"{module}.{name}(" in text and "." not in module:
-            # The machine's file may use the module's name for the class, as with datetime.
-            text = text.replace(f"{module}.{name}(", f"{name}(")
-        taken = getattr(sys.modules.get(home), name, kind)
-        if taken is sys.modules[module]:
-            text = text.replace(f"{name}(", f"{module}.{name}(")
-            names[module] = taken
-            imports.add((module, None))
-        elif taken is kind:
-            names[name] = kind
+        # The machine's file may use the class's name for something else, as with datetime.
+        if getattr(sys.modules.get(home), name, outermost) is outermost:
+            spelling, names[name] = path, outermost
             imports |= {(module, name)} if module != home else set()
+        else:
+            package = module.partition(".")[0]
+            spelling, names[package] = f"{module}.{path}", sys.modules[package]
+            imports.add((module, None))
+        spellings |= dict.fromkeys((kind.__name__, path, f"{module}.{path}"), spelling)
+    text = _STRING_OR_NAME.sub(lambda found: _respelt(found[0], spellings), text)
     try:
         again = eval(text, names)
-        return (text, imports) if type(again) is type(value) and again == value else None
+        # A NaN equals nothing.
+        is_same = type(again) is type(value) and (again == value or value != value)
+        return (text, imports) if is_same else None
     except Exception:
         return None
+
+
+def _respelt(dotted: str, spellings: dict[str, str]) -> str:
+    owner, _, attribute = dotted.rpartition(".")
+    if dotted not in spellings and owner in spellings:
+        return f"{spellings[owner]}.{attribute}"
+    return spellings.get(dotted, dotted)
 
 
 def _name(module: str, name: str, home: str, snippet: Snippet) -> str:
@@ -95,7 +128,18 @@ def _write(argument: Any, place: str, home: str, snippet: Snippet) -> str:
         )
     if isinstance(argument, drawn | ref):
         return _constructed(argument, home, snippet)
-    return quote(argument)
+    text = quote(argument)
+    if all(type(part).__module__ == "builtins" for part in _parts(argument)):
+        return text
+    if written := _as_python(argument, text, home):
+        snippet.imports |= written[1]
+        return written[0]
+    text = _with_members(argument, text)
+    snippet.notes.append(
+        f"{place} is {text}, which may not give the value back where the example stands. "
+        "Write it as you did in the steps that you gave."
+    )
+    return text
 
 
 def _constructed(value: object, home: str, snippet: Snippet) -> str:
