@@ -2,15 +2,19 @@
 
 import contextlib
 import itertools
+import sys
 import zlib
 from collections.abc import Iterator
 from typing import NotRequired, TypedDict
 
+from holdback.core.clock import SECOND
 from holdback.core.patterns import exact_name
 from holdback.core.store import Store, Table, hook
 from holdback.core.trace import Event
 from holdback.engine.run import Run
 from holdback.errors import UsageError
+from holdback.report.lanes import is_log
+from holdback.report.tracebacks import raised_at
 
 _LONGEST_VALUE = 200
 _MOST_ROWS, _MOST_TASKS, _MOST_CHOICES = 1000, 200, 8
@@ -32,6 +36,9 @@ class Moment(TypedDict):
     # After the step, and only where that differs from before it. None is a table that is gone.
     checks: NotRequired[dict[str, str]]
     tables: NotRequired[dict[str, Splice | None]]
+    # On the last step: when the run ended, and the time that a broken @eventually was given.
+    until: NotRequired[float]
+    within: NotRequired[float]
 
 
 def as_text(value: object) -> str:
@@ -71,7 +78,12 @@ class Capture:
 
     @contextlib.contextmanager
     def watch(self, run: Run) -> Iterator[None]:
-        def before(_: Event) -> None:
+        def before(event: Event) -> None:
+            if is_log(event):  # it may come in the middle of a step
+                return
+            if event.kind == "raise" and (error := sys.exception()):
+                # The stack has unwound by now, so only the traceback knows the line.
+                event.source = raised_at(error) or event.source
             self._after_last_step(run)
             if others := _others(run):
                 self.moments[len(run.scheduler.trace)] = {"others": others}
@@ -88,13 +100,20 @@ class Capture:
 
     def _after_last_step(self, run: Run, is_final: bool = False) -> None:
         trace = run.scheduler.trace
-        if not trace:
+        index = next((i for i in reversed(range(len(trace))) if not is_log(trace[i])), None)
+        if index is None:
             return
-        moment = self.moments.setdefault(len(trace) - 1, {})
+        moment, last = self.moments.setdefault(index, {}), trace[index].point
+        if is_final:
+            moment["until"] = (run.clock.elapsed - trace[0].time) / SECOND
+            for check, within in run.definition.eventual:
+                if run.checks[check.__name__] == "broken":
+                    moment["within"] = within
         if run.checks != self._checks:
             moment["checks"] = self._checks = dict(run.checks)
-        last = trace[-1].point
-        only_read = trace[-1].kind == "point" and "late_effect" in last.faults and not last.writes
+        only_read = (
+            trace[index].kind == "point" and "late_effect" in last.faults and not last.writes
+        )
         if is_final or not only_read:
             self._stores = {}
             for store in run.scheduler.stores[:]:

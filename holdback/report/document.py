@@ -1,16 +1,17 @@
 """A run as plain data. The terminal report and the page show it, and it is saved as JSON."""
 
 import os
-from typing import TypedDict
+from typing import NotRequired, TypedDict, cast
 
 from holdback.core.clock import SECOND
+from holdback.core.frames import Source
 from holdback.core.trace import Event
 from holdback.engine.outcome import Outcome
-from holdback.errors import HoldbackError
-from holdback.report import relevance
+from holdback.errors import Deadlock, HoldbackError, NeverFinishes, Spinning
+from holdback.report import relevance, tracebacks
 from holdback.report.capture import Moment, as_text
 from holdback.report.example import Snippet, import_lines
-from holdback.report.lanes import Chart, Lane, Line
+from holdback.report.lanes import Chart, Lane, Line, is_log
 
 FORMAT = 1
 _KINDS = ("point", "held", "wait", "action")
@@ -30,6 +31,10 @@ class Row(Moment):
     # For a step of the example: which kind it is, and on which node.
     action: str
     node: str
+    # For a partition: the node on its other side.
+    other: NotRequired[str]
+    # It is a line that the program logged or printed.
+    log: NotRequired[bool]
 
 
 class Document(TypedDict):
@@ -46,6 +51,10 @@ class Document(TypedDict):
     notes: list[str]
     example: str
     origin: str
+    # The error's traceback, or the stacks of the tasks that cannot go on.
+    traceback: NotRequired[str]
+    # For a failure that is no step's doing: what had not happened by the end.
+    verdict: NotRequired[str]
 
 
 def headline(outcome: Outcome) -> tuple[str, str]:
@@ -63,7 +72,7 @@ def headline(outcome: Outcome) -> tuple[str, str]:
     if isinstance(error, HoldbackError):
         first, _, rest = message.partition("\n")
         return f"{type(error).__name__}: {first.rstrip(':')}", rest
-    last = outcome.trace[-1] if outcome.trace else None
+    last = next((event for event in reversed(outcome.trace) if not is_log(event)), None)
     where = f" in {last.node}/{last.task}" if last and last.kind == "raise" else ""
     return f"Unexpected {type(error).__name__}{where}", message
 
@@ -84,10 +93,17 @@ def _text(event: Event) -> str:
     return f"{event.what}  {parameters}" if parameters else event.what
 
 
-def _row(event: Event, began: int, lane: int | None, folded: bool, moment: Moment) -> Row:
-    source = event.source
+def _sources(trace: list[Event]) -> list[Source | None]:
+    """A landing has the line that sent its request. Its task is elsewhere by then."""
+    sent = {event.point.request: event.source for event in reversed(trace)}
+    return [sent[e.point.request] if e.kind == "landing" else e.source for e in trace]
+
+
+def _row(
+    event: Event, source: Source | None, began: int, lane: int | None, folded: bool, moment: Moment
+) -> Row:
     short = source and f"{os.path.basename(source.file)}:{source.line}"
-    return {
+    row: Row = {
         "kind": event.kind if event.kind in _KINDS else "note",
         "time": (event.time - began) / SECOND,
         "lane": lane,
@@ -97,8 +113,33 @@ def _row(event: Event, began: int, lane: int | None, folded: bool, moment: Momen
         "folded": folded,
         "action": ("call" if event.detail else event.what) if event.kind == "action" else "",
         "node": event.node,
-        **moment,
     }
+    cast(Moment, row).update(moment)
+    if row["action"] == "partition":
+        row["other"] = event.result.removeprefix("from ")
+    if is_log(event):
+        row["log"] = True
+    return row
+
+
+def _cut(text: str, most_lines: int) -> str:
+    return "\n".join(line[:1000] for line in text.splitlines()[:most_lines])
+
+
+def _traceback(outcome: Outcome, message: str) -> str:
+    if outcome.error is None:
+        return ""
+    # A deadlock's message has the stack of each party, and its traceback only one of them.
+    return message if outcome.cycle else tracebacks.text_of(outcome.error)
+
+
+def _verdict(outcome: Outcome, steps: list[Row]) -> str:
+    within = next((row["within"] for row in steps if "within" in row), None)
+    if outcome.check and within is not None:
+        return f"{outcome.check} has not come true within {within:g} s"
+    if isinstance(outcome.error, Deadlock | NeverFinishes | Spinning) and not outcome.cycle:
+        return str(outcome.error).partition("\n")[0].rstrip(":")
+    return ""
 
 
 def describe(
@@ -107,8 +148,8 @@ def describe(
     trace = relevance.until_failure(outcome)
     chart, shown = Chart(trace, outcome.parties), relevance.unfolded(outcome)
     steps = [
-        _row(event, trace[0].time, chart.lane_of(event), index not in shown, moments.get(index, {}))
-        for index, event in enumerate(trace)
+        _row(event, source, trace[0].time, chart.lane_of(event), i not in shown, moments.get(i, {}))
+        for i, (event, source) in enumerate(zip(trace, _sources(trace), strict=True))
     ]
     title, message = headline(outcome)
     return {
@@ -116,7 +157,7 @@ def describe(
         "machine": f"{machine.__module__}.{machine.__qualname__}",
         "passed": outcome.error is None,
         "title": title,
-        "message": "\n".join(line[:1000] for line in message.splitlines()[:40]),
+        "message": _cut(message, 40),
         "lanes": chart.lanes,
         "lines": chart.lines,
         "steps": steps,
@@ -124,4 +165,6 @@ def describe(
         "notes": [as_text(note) for note in outcome.notes[:20]] + snippet.notes,
         "example": "\n".join([*import_lines(snippet.imports), "", snippet.code]),
         "origin": origin,
+        "traceback": _cut(_traceback(outcome, message), 400),
+        "verdict": _verdict(outcome, steps),
     }
