@@ -10,15 +10,19 @@ from string import Template
 from holdback.errors import UsageError
 from holdback.report.document import FORMAT, Document
 
+# In the order in which they run, as one script.
+_SCRIPTS = ("page_steps.js", "page_chart.js", "page_tables.js", "page.js")
+
+
+def _read(name: str) -> str:
+    return (files("holdback.report") / name).read_text(encoding="utf-8")
+
 
 def render(document: Document) -> str:
-    parts = {
-        name: (files("holdback.report") / f"page.{name}").read_text(encoding="utf-8")
-        for name in ("html", "css", "js")
-    }
+    script = "\n".join(['"use strict";', *map(_read, _SCRIPTS)])
     # With no "<" left in it, nothing in the trace can end its script element.
     trace = json.dumps(document, separators=(",", ":")).replace("<", "\\u003c")
-    return Template(parts.pop("html")).substitute(parts, trace=trace)
+    return Template(_read("page.html")).substitute(css=_read("page.css"), js=script, trace=trace)
 
 
 def make_folder(folder: Path) -> None:
