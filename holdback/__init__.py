@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     )
     from holdback.runner.api import ExhaustResult, SearchResult, exhaust, search
     from holdback.runner.failure import Failure
+    from holdback.runner.plain import simulated
     from holdback.runner.simulation import Simulation
     from holdback.runner.world import World, has_postgres
 
@@ -86,6 +87,7 @@ __all__ = [
     "reseed",
     "restart",
     "search",
+    "simulated",
     "skew",
 ]
 
@@ -101,6 +103,7 @@ _EXPORTING = (
     "runner.failure",
     "runner.simulation",
     "runner.world",
+    "runner.plain",
 )
 
 

@@ -26,7 +26,7 @@ from holdback.core.ready import Identity, Picks
 from holdback.core.trace import Event, Kind
 from holdback.core.traps import Placed, Traps
 from holdback.core.view import wake_all
-from holdback.errors import LimitExceeded
+from holdback.errors import LimitExceeded, UsageError
 from holdback.private.cpython import real_get_ident
 
 T = TypeVar("T")
@@ -77,6 +77,8 @@ class Process:
         self.faults_met = 0
         # Its tasks pass points unseen.
         self.is_unseen = False
+        # It is a check's, or it runs a plain test's body.
+        self.only_reads = self.is_the_test = False
         self.data: dict[object, Any] = {}
         self.on_death: list[Callable[[], None]] = []
         # Called with the cause when it stops by itself. Only a node's process has one.
@@ -401,6 +403,8 @@ class Task:
 
     def made_progress(self) -> None:
         self.streak.reset()
+        if self.process.only_reads and self.untraced.depth == 1:  # an import may write its cache
+            self.fail(UsageError("world.look may only read, and this wrote. Use node.call."))
 
     def spend(self, nanoseconds: int) -> None:
         self.busy += nanoseconds

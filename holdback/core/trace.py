@@ -12,8 +12,19 @@ from holdback.core.regions import Region, overlapping_pairs
 # resumed: a request that had to wait is over.  timeout: its caller gave up.  landing: it took
 # effect after that.  raise: an exception ended a thread.  exit: a process stopped by itself.
 # signal: a task runs a handler.  action: a step of the example.
+# log: a line that was logged or printed, which is put in only for a report.
 Kind = Literal[
-    "point", "held", "wait", "resumed", "timeout", "landing", "raise", "exit", "signal", "action"
+    "point",
+    "held",
+    "wait",
+    "resumed",
+    "timeout",
+    "landing",
+    "raise",
+    "exit",
+    "signal",
+    "action",
+    "log",
 ]
 # What a fault did to a request. An action that ends a process has "killed".
 Fate = Literal["", "failed", "delayed", "unanswered", "killed"]

@@ -65,6 +65,10 @@ class Scheduler(Protocol):
 
 class Process(Protocol):
     @property
+    def is_the_test(self) -> bool:
+        """Whether it runs the body of a plain test, which may use what is meant for checks."""
+
+    @property
     def node(self) -> str: ...
 
     @property

@@ -1,5 +1,6 @@
 """How every run ends: heal, release, restart, let time pass, then check."""
 
+import functools
 from collections.abc import Callable
 
 from holdback.core.clock import microseconds
@@ -7,8 +8,12 @@ from holdback.core.scheduler import Task
 from holdback.core.steps import RequestFault, hold
 from holdback.core.store import Store, hook
 from holdback.core.waits import unfinished
+from holdback.engine import linearizability
+from holdback.engine.history import PROMISE, SERIAL, Undecided
+from holdback.engine.machine import Definition
+from holdback.engine.outcome import Outcome
 from holdback.engine.run import Run, returned_a_value
-from holdback.errors import NeverFinishes
+from holdback.errors import LimitExceeded, NeverFinishes
 
 # Timers that are already set get this long to fire, even if nothing waits for them.
 _LINGER = 60
@@ -18,6 +23,7 @@ _LEAST_PATIENCE, _DEFAULT_PATIENCE = 600, 3600
 _SPARE_TIMERS = 200
 # The most steps for that wait, and the share of `max_steps` that unfinished calls then get.
 _LONG_WAIT, _OVERTIME_SHARE = 100_000, 0.25
+_MODEL_CALLS = 500_000
 
 
 def heal(run: Run) -> None:
@@ -152,3 +158,36 @@ def end(run: Run, unmatched: Callable[[], bool] = bool) -> None:
         run.settle()
     for store in scheduler.stores[:]:
         hook(store, Store.finish)()
+    if callable(model := run.definition.reference):
+        check = functools.partial(linearizability.check, model, run.world.history)
+        error = judge(run.definition, run.outcome, check, _MODEL_CALLS)
+        if error is not None:
+            run.broken = (PROMISE, error)
+            raise error
+
+
+def judge(
+    definition: Definition, outcome: Outcome, check: Callable[[int], None], budget: int
+) -> Exception | None:
+    """Holds the history to the reference. A search first gives that a hundredth of the budget."""
+    try:
+        check(budget // 100 if definition.is_hasty else budget)
+    except AssertionError as error:
+        outcome.checked.add(PROMISE)
+        return error
+    except Undecided:
+        outcome.is_undecided = True
+        return (
+            None
+            if definition.is_hasty
+            else LimitExceeded(
+                f"The reference check gave up after {budget:,} tries, so this run has neither "
+                "passed nor failed. Too many of its calls overlap, or have unknown outcomes. Lower "
+                "stateful_step_count, or spread the calls over more keys."
+            )
+        )
+    if any(
+        each.is_known and (each.like or definition.reference == SERIAL) for each in outcome.history
+    ):
+        outcome.checked.add(PROMISE)
+    return None

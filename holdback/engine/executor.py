@@ -20,14 +20,19 @@ from holdback.core.context import active
 from holdback.core.garbage import collector
 from holdback.core.scheduler import Scheduler
 from holdback.core.store import Store, hook
+from holdback.engine import output, serial
 from holdback.engine.arguments import Unavailable
 from holdback.engine.backend import Backend
+from holdback.engine.ending import judge
+from holdback.engine.history import PROMISE, SERIAL
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.run import Over, Run
 from holdback.private import hypothesis
 from holdback.process.accesses.current import accesses
 from holdback.process.memory.current import memory
+
+_SERIAL_ORDERS = 10_000
 
 
 def execute(
@@ -51,8 +56,18 @@ def execute(
         if outcome.error is not None and not hypothesis.is_failure(outcome.error):
             raise outcome.error
         if not is_spoilt:
-            return outcome
+            break
         thorough = True
+    if (
+        definition.reference == SERIAL
+        and outcome.waited
+        and not (outcome.error or outcome.rejected)
+    ):
+        again = functools.partial(execute, definition.but(is_heard=False))
+        check = functools.partial(serial.check, outcome, again)
+        outcome.error = judge(definition, outcome, check, _SERIAL_ORDERS)
+        outcome.check = PROMISE if outcome.error else None
+    return outcome
 
 
 def _traced(direct: Callable[[Run], None]) -> Callable[[Run], None]:
@@ -73,19 +88,25 @@ def _execute(
     random.seed(0)
     active.scheduler = scheduler
     try:
-        with context, with_reporter(lambda note: outcome.notes.append(str(note))):
+        with (
+            context,
+            with_reporter(lambda note: outcome.notes.append(str(note))),
+            output.kept_apart(scheduler, outcome.logs, definition.is_heard),
+        ):
             _attempt(run, run.build)
-            views.is_spoilt |= run.world.is_spoilt
             if scheduler.error is None and not run.world.is_spoilt:
                 _attempt(run, functools.partial(direct, run))
+            views.is_spoilt |= run.world.is_spoilt
             if "machine" in vars(run):
                 scheduler.phase = "teardown"
                 with views.machines_code("teardown"):
                     _attempt(run, run.machine.teardown)
         _conclude(run)
+        outcome.events = hypothesis.events_of(data)
     finally:
         try:
-            scheduler.close(_unwinding)
+            with output.kept_apart(scheduler, [], is_heard=False):
+                scheduler.close(_unwinding)
             with scheduler.as_server():
                 with _unwinding():
                     for store in scheduler.stores[:]:

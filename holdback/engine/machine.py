@@ -10,8 +10,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
+from hypothesis.strategies import SearchStrategy
+
 from holdback.core.scheduler import current_scheduler
 from holdback.core.steps import DEFAULT_FAULTS, FAULTS, Step, call
+from holdback.engine.history import PROMISE, SERIAL
 from holdback.engine.world import World
 from holdback.errors import UsageError
 from holdback.private import hypothesis
@@ -48,6 +51,8 @@ class Machine(hypothesis.Machine):
     _world_class: ClassVar[type[World]] = World
     #: Real seconds that code may run without reaching the scheduler.
     stuck_after: ClassVar[float] = 5
+    #: What says which results are allowed: a maker of a sequential model, or "serial".
+    reference: ClassVar[Callable[[], Any] | str | None] = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -57,6 +62,7 @@ class Machine(hypothesis.Machine):
     def __init__(self) -> None:
         scheduler = current_scheduler()
         if scheduler is None:
+            hypothesis.take_over_if_asked(type(self))
             name = type(self).__name__
             raise UsageError(
                 f"holdback makes each {name} itself. Run it with `Test{name} = {name}.TestCase`, "
@@ -104,6 +110,9 @@ class Example:
 class Definition:
     """A machine class, checked and taken apart."""
 
+    # Whether it stands for a test function.
+    is_plain = False
+
     def __init__(self, machine: type[Machine]) -> None:
         if not (isinstance(machine, type) and issubclass(machine, Machine)):
             raise UsageError(f"Expected a subclass of Simulation, not {machine!r}.")
@@ -119,6 +128,16 @@ class Definition:
         ]
         checks = [each.function for each in self.invariants] + [c for c, _ in self.eventual]
         self.promises: list[str] = [check.__name__ for check in checks]
+        self.reference = _checked_reference(machine)
+        self.promises += [PROMISE] * (self.reference is not None)
+        # For a machine that takes arguments: what makes one, from which values, in which test.
+        self.make: Callable[[], Any] = machine
+        self.given: list[object] = []
+        self.variant = ""
+        # Whether what its runs print goes where it would without a search.
+        self.is_heard = False
+        # Whether a history that is hard to check is left undecided for now.
+        self.is_hasty = False
         # The machine's own code that runs once the nodes have started.
         conditions = [c for each in (*rules, *self.invariants) for c in each.preconditions]
         self.methods = [*(rule.function for rule in rules), *checks, *conditions, machine.teardown]
@@ -142,10 +161,10 @@ class Definition:
                     "def, and pass coroutines to node.call(lambda app: app.work())."
                 )
 
-    def without_overtime(self) -> Definition:
-        hasty = copy.copy(self)
-        hasty.has_overtime = False
-        return hasty
+    def but(self, **fields: bool) -> Definition:
+        other = copy.copy(self)
+        vars(other).update(fields)
+        return other
 
     def examples(self) -> list[Example]:
         """The class's own, and those it inherits. An xfail speaks of its own class only."""
@@ -188,6 +207,24 @@ def _checked_modules(machine: type[Machine]) -> tuple[str, ...]:
             f'`trusted = (*Simulation.trusted, "mylib")`; not {names!r}.'
         )
     return tuple(names)
+
+
+def _checked_reference(machine: type[Machine]) -> Callable[[], Any] | str | None:
+    """A rule, a check or a bundle of that name is something else."""
+    reference: Any = machine.reference
+    if inspect.isfunction(reference) and reference.__code__.co_argcount:
+        return None
+    if isinstance(reference, str) and reference != SERIAL:
+        raise UsageError(
+            f'reference is a model\'s class, such as dict, or "serial"; not {reference!r}.'
+        )
+    if reference is None or reference == SERIAL or callable(reference):
+        return reference  # type: ignore[no-any-return]
+    if isinstance(reference, SearchStrategy):
+        return None
+    raise UsageError(
+        f"reference makes a new model each time: write `reference = {type(reference).__name__}`."
+    )
 
 
 def _checked_faults(machine: type[Machine]) -> frozenset[str]:

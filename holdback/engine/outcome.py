@@ -15,6 +15,7 @@ from holdback.core.trace import Event
 from holdback.core.traps import Placed
 from holdback.engine import naming
 from holdback.engine.arguments import readable
+from holdback.engine.history import Operation
 
 
 @dataclass
@@ -71,6 +72,13 @@ class Outcome:
     # In a replay: some call had to wait for its precondition.
     delayed: bool = False
     notes: list[str] = field(default_factory=list)
+    # For a machine with a reference; and whether its check gave up.
+    history: list[Operation] = field(default_factory=list)
+    is_undecided: bool = False
+    # In a detailed run: what was logged or printed, each with its place in the trace.
+    logs: list[tuple[int, Event]] = field(default_factory=list)
+    # What Hypothesis's event() was given.
+    events: list[str] = field(default_factory=list)
 
     def score(self, label: str, score: float) -> None:
         if label not in self.scores or score > self.scores[label][0]:

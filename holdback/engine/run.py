@@ -37,11 +37,12 @@ class Run:
         self.definition = definition
         self.backend = backend
         self.scheduler = Scheduler(machine.max_steps, machine.max_tasks, detailed)
-        self.memory = memory.begin_run(machine, self.scheduler, thorough)
+        self.memory = memory.begin_run(machine, definition.given, self.scheduler, thorough)
         self.traps = self.scheduler.traps
         self.clock = self.scheduler.clock
         self.world = self.scheduler.state(machine._world_class)
         self.outcome = Outcome(self.scheduler.trace)
+        self.world.reference, self.outcome.history = definition.reference, self.world.history
         self.uninitialized = dict(definition.initializers)
         self.machine: Machine
         self.arguments: Arguments
@@ -52,7 +53,9 @@ class Run:
         self.broken: tuple[str, BaseException] | None = None
 
     def build(self) -> None:
-        machine = self.machine = self.definition.machine()
+        machine = self.machine = self.definition.make()
+        if type(machine) is not self.definition.machine:
+            raise UsageError(f"The factory must always make a {self.definition.machine.__name__}.")
         if "world" not in vars(machine):
             raise missing_init(type(machine))
         self.world.finish_set_up()
@@ -181,11 +184,14 @@ class Run:
         with self._action(step.but(written, tag)):
             event = self.announce(step.rule)
             self.world.rule = step.rule
+            if self.world.reference is not None:
+                shown = ", ".join(f"{name}={_shown(each)}" for name, each in written.items())
+                self.world.occasion = (f"{step.rule}({shown})", len(self.outcome.actions) - 1)
             try:
                 with self.memory.machines_code(step.rule):
                     result = rule.function(self.machine, **values)
             finally:
-                self.world.rule = ""
+                self.world.rule, self.world.occasion = "", None
                 if self.scheduler.detailed:
                     event.detail = {"arguments": {k: _shown(v) for k, v in written.items()}}
             if rule.targets:
@@ -232,6 +238,7 @@ class Run:
                 clock.move_to(until)
             finally:
                 self.outcome.faults["stall"] += stalled
+                self.world.note_time(len(self.outcome.actions) - 1)
 
     def node(self, name: str) -> Node[Any]:
         if name not in self.world.nodes:
@@ -248,6 +255,8 @@ class Run:
         self.boot()
         name = getattr(step, "node", None)
         node = None if name is None else self.node(name)
+        if isinstance(step, s.crash | s.restart) and name not in self.world.mortal:
+            raise Unavailable("the test itself cannot crash; give the program a node of its own")
         if isinstance(step, s.partition) and self.node(step.other) is node:
             raise Unavailable("a partition is between two nodes")
         with self._action(step):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import re
 import sys
 from collections import deque
@@ -11,13 +12,16 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar, overload
 
 from holdback.core import frames
-from holdback.core.context import active
+from holdback.core.context import acting_as, active
 from holdback.core.injected import is_injected
 from holdback.core.points import Point
 from holdback.core.scheduler import Process, Scheduler, Task, running_task
 from holdback.core.store import Store, hook
 from holdback.core.summary import summary
+from holdback.core.view import wake_all
 from holdback.core.waits import unfinished
+from holdback.engine.history import SERIAL, Operation, frozen
+from holdback.engine.looking import Looking
 from holdback.errors import UsageError
 from holdback.process.callers import task_point
 from holdback.process.event_loop import run_on_loop
@@ -28,6 +32,7 @@ App = TypeVar("App")
 T = TypeVar("T")
 S = TypeVar("S")
 Raises = type[BaseException] | tuple[type[BaseException], ...]
+Like = Callable[[Any], object] | None
 
 # How long a supervisor takes to start a process that stopped by itself.
 _RESPAWN_SECONDS = 1
@@ -45,6 +50,8 @@ class Call(Generic[T]):
         self.result: T | None = None
         #: An injected fault, or an exception listed in ``raises``.
         self.error: BaseException | None = None
+        self.waiters: list[Task] = []
+        self.operation: Operation | None = None
 
     def __repr__(self) -> str:
         failed = f"failed with {type(self.error).__name__}" if self.error else "cut off"
@@ -52,7 +59,7 @@ class Call(Generic[T]):
         return f"<Call {self.name}: {over if self.done else 'running'}>"
 
 
-def _complete(task: Task, value: Any) -> Any:
+def complete(task: Task, value: Any) -> Any:
     result = run_on_loop(task, value) if inspect.isawaitable(value) else value
     is_unstarted = (
         inspect.isgenerator(result) and inspect.getgeneratorstate(result) == "GEN_CREATED"
@@ -91,11 +98,16 @@ class Node(Generic[App]):
         return self._process is not None
 
     @overload
-    def call(self, fn: Callable[[App], Awaitable[T]], raises: Raises = ()) -> Call[T]: ...
+    def call(
+        self, fn: Callable[[App], Awaitable[T]], raises: Raises = (), like: Like = None
+    ) -> Call[T]: ...
     @overload
-    def call(self, fn: Callable[[App], T], raises: Raises = ()) -> Call[T]: ...
-    def call(self, fn: Callable[[App], Any], raises: Raises = ()) -> Call[Any]:
-        """Runs ``fn(app)`` as a new task once the node has booted. Returns at once."""
+    def call(self, fn: Callable[[App], T], raises: Raises = (), like: Like = None) -> Call[T]: ...
+    def call(self, fn: Callable[[App], Any], raises: Raises = (), like: Like = None) -> Call[Any]:
+        """Runs ``fn(app)`` as a new task once the node has booted. Returns at once.
+
+        ``like(model)`` does the same to the machine's reference, and returns the same.
+        """
         if not callable(fn):
             raise UsageError(
                 f"node.call takes a function, as in lambda app: app.put(1), not {fn!r}."
@@ -103,6 +115,7 @@ class Node(Generic[App]):
         expected = tuple(raises) if isinstance(raises, list | set) else raises
         call: Call[Any] = Call(self._world.rule or name_of(fn))
         self._world.calls.append(call)
+        operation = call.operation = self._world.begin_operation(call.name, self.name, like)
         origin = frames.program_source(sys._getframe()) if self._scheduler.detailed else None
 
         def deliver() -> None:
@@ -113,10 +126,16 @@ class Node(Generic[App]):
             task.origin = origin
             self._running[call] = task
 
-        if self._app:
-            deliver()
+        def send() -> None:
+            if self._app:
+                deliver()
+            else:
+                self._queued.append((call, deliver))
+
+        if self._world.deferred is not None and operation and operation.action is not None:
+            self._world.deferred.append((operation, send))
         else:
-            self._queued.append((call, deliver))
+            send()
         return call
 
     def _serve(self, call: Call[Any], fn: Callable[[App], Any], raises: Raises) -> None:
@@ -125,14 +144,15 @@ class Node(Generic[App]):
         task.reach(request)
         result = error = None
         try:
-            result = _complete(task, fn(self._app[0]))
+            result = complete(task, fn(self._app[0]))
         except BaseException as raised:
             if not task.process.alive or not (isinstance(raised, raises) or is_injected(raised)):
                 raise
             error = raised
         event = task.reach(request.at("reply"))
         event.result = f"raises {type(error).__name__}" if error else summary(result)
-        call.done, call.returned, call.result, call.error = True, error is None, result, error
+        call.returned, call.result, call.error = error is None, result, error
+        self._world.end_call(call)
         del self._running[call]
 
     def start(self) -> None:
@@ -145,7 +165,7 @@ class Node(Generic[App]):
         task = running_task()
         task.reach(task_point("boot"))
         try:
-            app = _complete(task, self.boot(self))
+            app = complete(task, self.boot(self))
         except Exception as error:
             if not task.process.alive or not is_injected(error):
                 raise
@@ -169,7 +189,7 @@ class Node(Generic[App]):
             self._process.data[Node] = self._app
             self._scheduler.kill(self._process)
             for call in [*self._running, *(call for call, _ in self._queued)]:
-                call.done = True
+                self._world.end_call(call)
             self._process, self._booting = None, None
             self._app, self._queued, self._running = [], [], {}
 
@@ -189,6 +209,14 @@ class World(Store):
         # The rule that is running, which gives its name to the calls that it makes.
         self.rule = ""
         self.calls: list[Call[Any]] = []
+        self.reference: object = None
+        self.history: list[Operation] = []
+        # For the history: the running rule with its arguments, and its place among the actions.
+        self.occasion: tuple[str, int] | None = None
+        # Where a run makes calls one at a time: those that the rules have made, not yet sent.
+        self.deferred: list[tuple[Operation, Callable[[], None]]] | None = None
+        self._tick = itertools.count().__next__
+        self._own: Node[Any] | None = None
         self._set_up: Process | None = None
         self._once: list[tuple[Callable[[], object], Callable[[], None]]] = []
         # It has done what only a search's first run does, so it must be made again.
@@ -211,12 +239,82 @@ class World(Store):
         self.nodes[name] = Node(self, name, boot)
         return self.nodes[name]
 
+    def own_node(self) -> Node[Any]:
+        """For a plain test's body. It is the set-up of the other nodes, and never crashes."""
+        node = self._own = self.node("test", lambda _: None)
+        self._set_up = self.scheduler.processes[-1]
+        self._set_up.is_the_test, self._set_up.on_exit = True, None
+        return node
+
+    @property
+    def mortal(self) -> dict[str, Node[Any]]:
+        return {name: node for name, node in self.nodes.items() if node is not self._own}
+
+    def begin_operation(self, name: str, node: str, like: Like) -> Operation | None:
+        if like is not None and not (callable(self.reference) and callable(like)):
+            raise UsageError(
+                "like= is a function of the machine's model. Set one, as in `reference = dict`, "
+                "and pass like=lambda model: model.get(key)."
+            )
+        if self.reference is None:
+            return None
+        text, action = (active.task is None and self.occasion) or (f"{name}()", None)
+        self.history.append(Operation(f"{text} on {node}", like, action, self._tick()))
+        return self.history[-1]
+
+    def end_call(self, call: Call[Any]) -> None:
+        call.done = True
+        wake_all(call.waiters)
+        if (operation := call.operation) is not None:
+            operation.over = self._tick()
+            if call.returned:
+                operation.returned, operation.text = operation.over, summary(call.result)
+                with acting_as(None):
+                    operation.value = frozen(call.result)
+            elif call.error is not None and not is_injected(call.error):
+                operation.raised = type(call.error)
+                operation.text = f"raises {operation.raised.__name__}"
+
+    def note_time(self, action: int) -> None:
+        """That time has passed is one more thing for a serial order to place among the calls."""
+        if self.reference == SERIAL and self.scheduler.clock.was_read:
+            tick, now = self._tick(), self.scheduler.clock.elapsed
+            self.history.append(Operation("", None, action, tick, tick, tick, now))
+
+    def wait(self, *calls: Call[Any]) -> None:
+        """In the body of a ``@simulated`` test: waits until the calls are done."""
+        if active.task is None:
+            raise UsageError(
+                "world.wait is for the body of a @simulated test. A rule returns at once, so that "
+                "others can overlap it; look at its calls in a check."
+            )
+        for call in calls:
+            if not isinstance(call, Call):
+                raise UsageError(
+                    f"Write world.wait(*calls), with what node.call gave; not {call!r}."
+                )
+            while not call.done:
+                running_task().wait(f"the call {call.name}", call.waiters)
+
+    @overload
+    def look(self, fn: Callable[[], Awaitable[T]]) -> T: ...
+    @overload
+    def look(self, fn: Callable[[], T]) -> T: ...
+    def look(self, fn: Callable[[], Any]) -> Any:
+        """In a check: runs ``fn()`` at once and unseen. It must not write or wait."""
+        if not callable(fn):
+            raise UsageError(f"world.look takes a function, as in lambda: count(); not {fn!r}.")
+        if self.scheduler.phase == "__init__":
+            return self.prepare(fn)
+        return self.scheduler.state(Looking).look(lambda task: complete(task, fn()))
+
     def use(self, store: S) -> S:
         """Attaches a store to this run, and returns it."""
         if isinstance(store, type):
             raise UsageError(f"world.use takes a store, as in world.use({store.__name__}()).")
         if not any(store is each for each in self.scheduler.stores):
-            hook(store, Store.attach)(self.scheduler)
+            with acting_as(None):
+                hook(store, Store.attach)(self.scheduler)
             self.scheduler.attach(store)
         return store
 
@@ -239,16 +337,23 @@ class World(Store):
         pending, self._once = self._once, []
         for set_up, keep in pending:
             self.prepare(set_up)
-            keep()
+            with acting_as(None):
+                keep()
             self.is_spoilt = True
 
     def prepare(self, fn: Callable[[], T]) -> T:
         """Runs ``fn()`` in the world, at once, with no holds or faults, and returns its result."""
         scheduler = self.scheduler
+        if active.task is not None and active.task.process.is_the_test:
+            was_preparing, scheduler.is_preparing = scheduler.is_preparing, True
+            try:
+                return complete(active.task, fn())  # type: ignore[no-any-return]
+            finally:
+                scheduler.is_preparing = was_preparing
         if active.task is not None or scheduler.phase == "invariant":
             raise UsageError(
                 "world.prepare cannot run inside a task or an @invariant. In an invariant, read "
-                "through the view that the world gave you for that store."
+                "through the store's view or world.look."
             )
         self.finish_set_up()
         self._set_up = self._set_up or scheduler.start_process("(set-up)")
@@ -258,7 +363,7 @@ class World(Store):
         scheduler.is_preparing = True
         try:
             task = scheduler.spawn(
-                self._set_up, "prepare", lambda: results.append(_complete(task, fn()))
+                self._set_up, "prepare", lambda: results.append(complete(task, fn()))
             )
             self._run_alone(task)
         finally:
@@ -273,6 +378,9 @@ class World(Store):
         for process in self.scheduler.processes:
             process.data.clear()
         self.calls.clear()
+        self.deferred = None
+        for operation in self.history:
+            operation.like = None
 
     def _run_alone(self, task: Task) -> None:
         scheduler, clock = self.scheduler, self.scheduler.clock

@@ -13,11 +13,16 @@ from typing import Any
 
 import pytest
 
-from holdback.plugin import workers
+from holdback.plugin import plain, workers
 from holdback.plugin.progress import Progress
 from holdback.plugin.reporting import Reporting
+from holdback.private import pytest as private
 from holdback.runner import options
 
+_NOT_SEARCHED = (
+    "@pytest.mark.holdback only selects tests, and this one was not searched. "
+    "Use @simulated, from holdback, in its place."
+)
 _OPTIONS = pytest.StashKey[options.Options]()
 _PROGRESS = pytest.StashKey[Progress]()
 
@@ -51,7 +56,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "holdback: the test of a Simulation")
+    config.addinivalue_line("markers", "holdback: the test of a Simulation, or a @simulated one")
     config.option.holdback_dir = config.invocation_params.dir / config.option.holdback_dir
     config.pluginmanager.register(Reporting(config))
     progress = config.stash[_PROGRESS] = Progress(enabled=not workers.is_worker(config))
@@ -60,11 +65,38 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(workers.Sharing())
 
 
+def _is_a_function(item: pytest.Item) -> bool:
+    """A machine's TestCase reports its failure without raising it."""
+    return not hasattr(getattr(item, "cls", None), "machine")
+
+
 def pytest_itemcollected(item: pytest.Item) -> None:
     machine = getattr(getattr(item, "cls", None), "machine", None)
     loaded = sys.modules.get("holdback.runner.simulation")
     if loaded and isinstance(machine, type) and issubclass(machine, loaded.Simulation):
         item.add_marker("holdback")
+    elif plain.is_simulated(item):
+        plain.adopt(item)
+        item.add_marker("holdback")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if plain.is_simulated(item):
+        plain.choose_fixtures(item)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(fixturedef: Any, request: Any) -> object:
+    return plain.defer(fixturedef, request)
+
+
+@pytest.fixture
+def world(request: pytest.FixtureRequest) -> object:
+    """The run's world, for a @simulated test and its fixtures."""
+    if not plain.is_simulated(request.node):
+        pytest.fail("The `world` fixture is for a test with holdback's @simulated.", pytrace=False)
+    return options.WORLD
 
 
 @pytest.hookimpl(trylast=True)
@@ -90,11 +122,22 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         folder=given.holdback_dir,
         share=workers.share(item.config) if item.get_closest_marker("holdback") else (0, 1),
         progress=progress.show,
+        fixtures=item.stash.get(plain.DEFERRED, []),
+        get_fixture=private.fixture_getter(item),
+        is_parametrized=hasattr(item, "callspec"),
+        reads_output=plain.is_simulated(item) and plain.reads_output(item),
     )
+    asked = options.current
     progress.reset()
     try:
-        return (yield)
+        yield
+        if item.get_closest_marker("holdback") and not asked.has_begun and _is_a_function(item):
+            pytest.fail(_NOT_SEARCHED, pytrace=False)
     finally:
+        if asked.statistics:  # Hypothesis's plugin prints this
+            vars(item)["hypothesis_statistics"] = "\n".join(
+                [f"{item.nodeid}:\n", *asked.statistics, ""]
+            )
         progress.reset()
         options.current = options.Options()
 

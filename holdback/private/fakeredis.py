@@ -27,7 +27,9 @@ class Connection(FakeSocket):
         reply: Callable[[Any], None],
         block: Callable[[float | None, Attempt], Any],
     ) -> None:
-        super().__init__(server, 0, client_class=object, client_info={"user": "default", "resp": 2})
+        address = f"10.0.0.1:{40000 + len(server.sockets)}"
+        about = {"user": "default", "resp": 2, "name": "", "addr": address, "db": 0, "flags": "N"}
+        super().__init__(server, 0, client_class=object, client_info=about)
         self._reply, self._block = reply, block
         self._number = len(server.sockets)
 

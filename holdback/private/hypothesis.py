@@ -1,7 +1,10 @@
 """Hypothesis's internals: a machine's rules, its provider interface, and one test case's data."""
 
+import functools
+import sys
 import unittest
 from collections.abc import Callable
+from contextvars import ContextVar
 from random import Random
 from typing import Any
 
@@ -9,6 +12,7 @@ from holdback.private.checks import checking, require, require_fields
 
 with checking("hypothesis"):
     import hypothesis.core
+    import hypothesis.stateful
     from hypothesis.control import BuildContext
     from hypothesis.errors import StopTest, UnsatisfiedAssumption
     from hypothesis.internal.conjecture.choice import choice_from_index, choice_permitted
@@ -25,6 +29,8 @@ __all__ = ["DataObject", "MultipleResults"]
 REJECTIONS = (UnsatisfiedAssumption, StopTest)
 EXAMPLES = "hypothesis_explicit_examples"
 _SEED = "_hypothesis_internal_use_seed"
+SETTINGS = "_hypothesis_internal_use_settings"
+_MARKS = (EXAMPLES, _SEED, SETTINGS, "_hypothesis_internal_settings_applied")
 
 
 def is_failure(error: BaseException) -> bool:
@@ -40,11 +46,24 @@ def chosen_seed(machine: type) -> Any:
     return hypothesis.core.global_force_seed if own is None else own
 
 
+def marks_of(test: object) -> dict[str, Any]:
+    """What ``@example``, ``@seed`` and ``@settings`` have left on a function."""
+    return {name: value for name, value in vars(test).items() if name in _MARKS}
+
+
+def take_marks(test: object) -> dict[str, Any]:
+    return {name: vars(test).pop(name) for name in marks_of(test)}
+
+
+def events_of(data: Any) -> list[str]:
+    return [f"{name}: {value}" if value != "" else name for name, value in data.events.items()]
+
+
 class Machine(RuleBasedStateMachine):
     """A state machine whose ``TestCase`` calls ``_run_as_test``."""
 
     @classmethod
-    def _run_as_test(cls, config: hypothesis.settings) -> None:
+    def _run_as_test(cls, config: hypothesis.settings, factory: Any = None) -> None:
         raise NotImplementedError
 
     @classmethod
@@ -59,6 +78,41 @@ class Machine(RuleBasedStateMachine):
             runTest.is_hypothesis_test = True  # type: ignore[attr-defined]
             case.runTest, case.machine = runTest, cls
         return case
+
+
+class _Ours(BaseException):
+    """Leaves Hypothesis's own runner, whose factory has turned out to make one of our machines."""
+
+
+_is_asked = ContextVar("holdback: in run_state_machine_as_test", default=False)
+
+
+def take_over_if_asked(machine: type[Machine]) -> None:
+    if _is_asked.get():
+        raise _Ours(machine)
+
+
+def _state_machine_test(real: Any, factory: Any, *, settings: Any = None, **more: Any) -> Any:
+    """Under ``run_state_machine_as_test``. Other machines run as they would have."""
+    own = real(factory, settings=settings, **more)
+    if sys._getframe(1).f_code.co_name != "run_state_machine_as_test":
+        return own
+
+    def test() -> None:
+        __tracebackhide__ = True
+        machine = factory
+        if not (isinstance(factory, type) and issubclass(factory, Machine)):
+            token = _is_asked.set(True)
+            try:
+                own()
+                return
+            except _Ours as ours:
+                machine = ours.args[0]
+            finally:
+                _is_asked.reset(token)
+        machine._run_as_test(settings or machine.TestCase.settings, factory)
+
+    return test
 
 
 def rules_of(machine: type[RuleBasedStateMachine]) -> tuple[list[Any], list[Any], list[Any]]:
@@ -166,4 +220,8 @@ with checking("hypothesis"):
     require_fields(ConjectureData, "max_length", "hypothesis_runner", "target_observations")
     # If either moved, examples or seeds would be ignored in silence.
     _marked = hypothesis.seed(0)(hypothesis.example(0)(lambda: None))
-    require(_marked, EXAMPLES, _SEED)
+    require(hypothesis.settings()(_marked), *_MARKS)
+    require_fields(ConjectureData, "events")
+    hypothesis.stateful.get_state_machine_test = functools.partial(
+        _state_machine_test, hypothesis.stateful.get_state_machine_test
+    )

@@ -269,7 +269,7 @@ def _operation(owner: str, name: str, writes: bool, real: Any) -> Any:
         if result is True or result is False:
             event.result = "True" if result else "False"
         if is_progress:
-            task.made_progress()
+            task.streak.reset()
         if has_after:
             task.reach(after)
         return result

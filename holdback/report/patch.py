@@ -14,6 +14,7 @@ from typing import TypedDict
 from holdback.report.example import Snippet, import_lines
 
 Imports = set[tuple[str, str | None]]
+_Test = ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 _LONGEST_LINE = 88
 
 
@@ -35,16 +36,17 @@ def addition(machine: type, snippet: Snippet) -> Addition | None:
     return Addition(file=file, qualname=machine.__qualname__, code=snippet.code, imports=imports)
 
 
-def _classes(node: ast.AST, prefix: str = "") -> dict[str, ast.ClassDef]:
-    found = {}
+def _tests(node: ast.AST, prefix: str = "") -> dict[str, _Test]:
+    found: dict[str, _Test] = {}
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.ClassDef):
             found[prefix + child.name] = child
-            found |= _classes(child, f"{prefix}{child.name}.")
+            found |= _tests(child, f"{prefix}{child.name}.")
         elif isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
-            found |= _classes(child, f"{prefix}{child.name}.<locals>.")
+            found[prefix + child.name] = child
+            found |= _tests(child, f"{prefix}{child.name}.<locals>.")
         else:
-            found |= _classes(child, prefix)
+            found |= _tests(child, prefix)
     return found
 
 
@@ -85,11 +87,11 @@ def _edited(source: bytes, additions: list[Addition]) -> tuple[bytes, int]:
     encoding = tokenize.detect_encoding(io.BytesIO(source).readline)[0]
     raw = source.splitlines(keepends=True)
     old = [line.decode(encoding).rstrip("\r\n") + "\n" for line in raw]
-    lines, classes = old[:], _classes(tree)
+    lines, tests = old[:], _tests(tree)
     places: list[int] = []
     wanted: Imports = set()
     for each in additions:
-        node = classes.get(each["qualname"])
+        node = tests.get(each["qualname"])
         decorator = ast.unparse(ast.parse(each["code"][1:]))
         if node and not any(ast.unparse(d).startswith(decorator) for d in node.decorator_list):
             places.append(_first_line(node))

@@ -10,7 +10,7 @@ from holdback.engine.outcome import Outcome
 
 _NOISE, _CONTEXT, _CHANGE, _STORY = range(4)
 # Lesser events are shown if all fits in this many rows: fewer where the last step was a held one.
-_ROOM, _ROOM_FOR_A_PLAIN_CAUSE = 28, 14
+_ROOM, _ROOM_FOR_A_PLAIN_CAUSE, _ROOM_FOR_LOGS = 28, 14, 20
 
 
 def until_failure(outcome: Outcome) -> list[Event]:
@@ -46,7 +46,9 @@ def _scores(outcome: Outcome, trace: list[Event]) -> list[int]:
     for event in trace:
         point, is_party = event.point, event.lane in outcome.parties
         rule = event.what if event.kind == "action" else rule
-        if event.kind not in ("point", "wait", "resumed") or id(event) in aimed_at:
+        if event.kind == "log":
+            score = _NOISE
+        elif event.kind not in ("point", "wait", "resumed") or id(event) in aimed_at:
             score = _STORY
         elif event.kind == "wait":
             score = _STORY if is_party or point.kind in ("lock", "statement") else _NOISE
@@ -85,7 +87,9 @@ def unfolded(outcome: Outcome) -> set[int]:
         return str(event) if event.lane and event.point.kind != "call" else index
 
     # Of a task's repeated operation, the first and the last tell the story.
-    shown = {len(trace) - 1}
+    logs = [index for index, event in enumerate(trace) if event.kind == "log"]
+    steps = [index for index, event in enumerate(trace) if event.kind != "log"]
+    shown = {*steps[-1:], *logs[-_ROOM_FOR_LOGS:]}
     chosen = (index for index, score in enumerate(scores) if score >= least)
     for _, group in itertools.groupby(chosen, sameness):
         same = list(group)

@@ -41,10 +41,11 @@ def _table(document: Document) -> list[str]:
     return lines + [f"{'':{widths[0]}}  ({hidden:,} other steps are not shown)"] * bool(hidden)
 
 
-def render(document: Document, with_example: bool = True) -> str:
+def render(document: Document, with_example: bool = True, is_plain: bool = False) -> str:
     lines = [document["title"], *(f"  {line}" for line in document["message"].splitlines())]
     lines += ["", *_table(document), *(f"note: {note}" for note in document["notes"])]
     if with_example:
-        lines += ["", "To keep this order as a test, put this above the machine's class:", ""]
+        place = "the test" if is_plain else "the machine's class"
+        lines += ["", f"To keep this order as a test, put this above {place}:", ""]
         lines.append(document["example"])
     return "\n".join([*lines, "", document["origin"]]).rstrip()

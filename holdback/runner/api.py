@@ -14,6 +14,7 @@ from holdback.engine.playback import play, stale_example
 from holdback.engine.session import session
 from holdback.errors import UsageError
 from holdback.process.memory.oracles import scopes_of_stack
+from holdback.runner import options
 from holdback.runner.failure import Failure, explain, raise_failure, raise_if_misused
 from holdback.search.coverage import Coverage
 from holdback.search.exhaustive import MOST_ORDERS, Exhaustive
@@ -65,6 +66,7 @@ def search(machine: type[Machine], runs: int = 100, seed: int | None = None) -> 
     definition = Definition(machine)
     _require("runs", runs, 1)
     searcher = Searcher(definition, new_seed() if seed is None else seed)
+    options.current.has_begun = True
     with session(machine):
         failing = searcher.find(Limits(runs, actions=machine.TestCase.settings.stateful_step_count))
         failure = None
@@ -107,6 +109,7 @@ def exhaust(
     definition = Definition(machine)
     _require("departures", departures, 0)
     _require("runs", runs, 1)
+    options.current.has_begun = True
     with session(machine):
         limits, failure = Limits(runs, seconds), None
         done, verdict = run_exhaustively(definition, checked_steps(steps), departures, limits)
@@ -117,7 +120,8 @@ def exhaust(
 
 def replay(machine: type[Machine], steps: Iterable[Step]) -> Outcome:
     __tracebackhide__ = True
-    definition = Definition(machine)
+    definition = Definition(machine).but(is_heard=True)
+    options.current.has_begun = True
     with session(machine, scopes_of_stack(sys._getframe())):
         return run_example(definition, Example(checked_steps(steps), None), "")
 

@@ -7,10 +7,11 @@ from unittest import SkipTest
 from hypothesis import Phase, settings
 
 from holdback.core.steps import Step
-from holdback.engine.machine import Definition, Machine
+from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play, stale_example
 from holdback.engine.session import session
+from holdback.errors import StaleExample
 from holdback.private import hypothesis
 from holdback.report import page
 from holdback.runner import options
@@ -27,13 +28,13 @@ _MOST_WORKERS = 1000
 
 
 class MachineTest:
-    def __init__(self, machine: type[Machine], config: settings) -> None:
-        self._definition = Definition(machine)
+    def __init__(self, definition: Definition, config: settings) -> None:
+        self._definition, machine = definition, definition.machine
         self._config, self._asked = config, options.current
         # As in Hypothesis, a seed set there means that very search and nothing else.
         database = config.database if hypothesis.chosen_seed(machine) is None else None
-        self._stored = Stored(database, machine)
-        self._unshrunk = Stored(database, machine, shrunk=False)
+        self._stored = Stored(database, machine, variant=definition.variant)
+        self._unshrunk = Stored(database, machine, shrunk=False, variant=definition.variant)
         self._replayed: set[bytes] = set()
         self._set_aside = 0
         self._last_look = time.monotonic()
@@ -55,13 +56,20 @@ class MachineTest:
     def run(self) -> None:
         __tracebackhide__ = True
         definition, asked, phases = self._definition, self._asked, self._config.phases
+        asked.has_begun = True
         with session(definition.machine):
             if asked.lists or asked.shows:
                 self._browse()
+            stale: list[str] = []
             examples = definition.examples() if Phase.explicit in phases else []
             for number, example in enumerate(examples, 1):
                 origin = f"This is @example {number} of {definition.machine.__name__}."
-                run_example(definition, example, origin)
+                try:
+                    run_example(definition, example, origin)
+                except StaleExample:
+                    if not asked.is_parametrized:
+                        raise
+                    stale.append(f"@example {number} does not apply with these arguments")
             if Phase.reuse in phases:
                 self._replay_stored("Replayed from the example database.")
                 if (unfinished := self._still_failing(self._unshrunk)) is not None:
@@ -76,6 +84,7 @@ class MachineTest:
                 self._search()
                 searcher = self._searcher
                 asked.summary = f"{replayed}, seed {searcher.seed}, {searcher.coverage}".split("\n")
+            asked.summary += stale
             if self._set_aside:
                 asked.summary.append(
                     f"{self._set_aside} stored failure(s) not replayed: the strategies have "
@@ -118,7 +127,9 @@ class MachineTest:
         runs = asked.runs or (None if asked.seconds else self._config.max_examples)
         share = runs and len(range(place, runs, workers))
         limits = Limits(share, asked.seconds, self._config.stateful_step_count)
-        if (failing := self._searcher.find(limits, self._look_at_other_workers)) is not None:
+        failing = self._searcher.find(limits, self._look_at_other_workers)
+        asked.statistics = self._searcher.coverage.statistics()
+        if failing is not None:
             self._keep(failing, self._searcher.origin, failing.example())
 
     def _keep(self, failing: Outcome, found: str, steps: list[Step], entry: bytes = b"") -> None:

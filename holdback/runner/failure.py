@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
 
+from holdback.core import frames
 from holdback.core.steps import Step
 from holdback.core.trace import Event
 from holdback.engine.machine import Definition
@@ -13,7 +14,7 @@ from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play
 from holdback.errors import UsageError
 from holdback.report import page, patch, terminal
-from holdback.report.capture import Capture
+from holdback.report.capture import Capture, Moment
 from holdback.report.document import Document, describe
 from holdback.report.example import snippet_of
 from holdback.runner import options
@@ -44,11 +45,24 @@ def _watched(
     __tracebackhide__ = True
     capture, outcome = Capture(), first
     if is_worth_replaying(first):
-        outcome = play(for_replaying(definition, first), steps, watch=capture.watch, detailed=True)
+        shown = for_replaying(definition, first).but(is_heard=options.current.reads_output)
+        outcome = play(shown, steps, watch=capture.watch, detailed=True)
         raise_if_misused(outcome)
         determinism.compare(definition, first, outcome)
     snippet = snippet_of(steps, definition.machine.__module__)
-    return outcome, describe(definition.machine, outcome, capture.moments, snippet, origin)
+    told, moments = _with_logs(outcome, capture.moments)
+    return outcome, describe(definition.machine, told, moments, snippet, origin)
+
+
+def _with_logs(outcome: Outcome, moments: dict[int, Moment]) -> tuple[Outcome, dict[int, Moment]]:
+    """What follows an exception, its clean-up has logged."""
+    trace = outcome.trace
+    end = len(trace) - (bool(trace) and trace[-1].kind == "raise")
+    logs = [(place, 0, event) for place, event in outcome.logs if place <= end and event.what]
+    merged = sorted([*logs, *((i, 1, each) for i, each in enumerate(trace))], key=lambda e: e[:2])
+    places = {place: now for now, (place, is_step, _) in enumerate(merged) if is_step}
+    moved = {places[place]: moment for place, moment in moments.items() if place in places}
+    return replace(outcome, trace=[event for *_, event in merged]), moved
 
 
 def document_of(definition: Definition, run: Outcome, steps: list[Step], origin: str) -> Document:
@@ -61,8 +75,20 @@ def explain(
     __tracebackhide__ = True
     outcome, document = _watched(definition, failing, steps, origin)
     assert outcome.error is not None
-    report = terminal.render(document, with_example=is_new)
+    if library := _racing_library(outcome):
+        document["notes"].append(
+            f"This order holds a thread within {library}. To leave that library's own races out, "
+            f'set trusted = (*Simulation.trusted, "{library}").'
+        )
+    report = terminal.render(document, is_new, definition.is_plain)
     return Failure(outcome.error, steps, outcome.check, report, outcome.trace, document)
+
+
+def _racing_library(outcome: Outcome) -> str | None:
+    events = (each.event for each in outcome.fired if each.event)
+    sources = (each.source for each in events if each.point.kind == "memory" and each.source)
+    paths = (each.path for each in sources if frames.is_installed(each.file))
+    return next((Path(path).parts[0].removesuffix(".py") for path in paths), None)
 
 
 def raise_if_misused(outcome: Outcome) -> None:

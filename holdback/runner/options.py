@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from holdback.core.steps import Step
@@ -16,6 +16,21 @@ if TYPE_CHECKING:
     from holdback.report.patch import Addition
 
 FOLDER = Path(".holdback")
+
+
+# On a test that @simulated has wrapped: the marks that Hypothesis's decorators left on it.
+SIMULATED = "_holdback_simulated"
+
+
+@dataclass(eq=False)
+class Deferred:
+    """Stands for a fixture that each run sets up. With no function, it is a temporary folder."""
+
+    function: Callable[..., Any] | None
+    arguments: dict[str, Any]
+
+
+WORLD = Deferred(None, {})
 
 
 @dataclass
@@ -40,7 +55,14 @@ class Options:
     # This process's place among those that share one machine's search, and their number.
     share: tuple[int, int] = (0, 1)
     progress: Callable[[str], None] = lambda _: None
+    fixtures: list[Deferred] = field(default_factory=list)
+    get_fixture: Callable[[str], Any] | None = None
+    is_parametrized: bool = False
+    # Whether the test looks at what it has printed.
+    reads_output: bool = False
     # Filled in by the test.
+    has_begun: bool = False
+    statistics: list[str] = field(default_factory=list)
     summary: list[str] = field(default_factory=list)
     pages: list[str] = field(default_factory=list)
     failed: Failed | None = None

@@ -1,7 +1,7 @@
 """``Simulation``, the class that users write."""
 
-from collections.abc import Iterable, Sequence
-from typing import ClassVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar
 
 from hypothesis import settings
 
@@ -11,6 +11,7 @@ from holdback.engine.machine import Definition, Machine
 from holdback.engine.outcome import Outcome
 from holdback.runner import api
 from holdback.runner.as_test import MachineTest
+from holdback.runner.factories import made_by, with_fixtures
 from holdback.runner.world import World
 
 
@@ -37,6 +38,9 @@ class Simulation(Machine):
         return Definition(cls).promises
 
     @classmethod
-    def _run_as_test(cls, config: settings) -> None:
+    def _run_as_test(cls, config: settings, factory: Callable[[], Any] | None = None) -> None:
         __tracebackhide__ = True
-        MachineTest(cls, config).run()
+        definition = (
+            with_fixtures(cls) if factory is None or factory is cls else made_by(cls, factory)
+        )
+        MachineTest(definition, config).run()

@@ -6,6 +6,7 @@ import importlib.util
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from holdback.core.context import acting_as, active
 from holdback.engine import world
 from holdback.errors import UsageError
 from holdback.process.memory.current import memory
@@ -58,10 +59,13 @@ class World(world.World):
         from holdback.stores.postgres.database import Database
         from holdback.stores.postgres.sockets import open_port
 
-        database = self.use(Database(schema_sql, url, setup, memory.session_token))
-        open_port(database)
+        with acting_as(None):
+            database = self.use(Database(schema_sql, url, setup, memory.session_token))
+            open_port(database)
         if setup is not None and not database.is_set_up:
             self.once(setup, database.keep_as_start)
+            if active.task is not None:  # a plain test's body, which goes straight on
+                self.finish_set_up()
         return database
 
 

@@ -28,6 +28,9 @@ class Coverage:
     #: The errors that ended a traced run, and did not come again without tracing.
     cut_short: set[str] = field(default_factory=set)
     warnings: set[str] = field(default_factory=set)
+    #: For each of Hypothesis's event()s, the runs that had it; and target()'s best scores.
+    events: Counter[str] = field(default_factory=Counter)
+    targets: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, definition: Definition) -> "Coverage":
@@ -41,6 +44,9 @@ class Coverage:
 
     def add(self, outcome: Outcome) -> None:
         self.runs += 1
+        self.events.update(outcome.events)
+        for label, (score, _) in outcome.scores.items():
+            self.targets[label] = max(score, self.targets.get(label, score))
         self.steps += len(outcome.arrivals)
         self.holds += sum(isinstance(placed.step, hold) for placed in outcome.fired)
         self.simulated_seconds += outcome.seconds
@@ -76,6 +82,16 @@ class Coverage:
             names = ", ".join(sorted(self.cut_short))
             lines.append(f"races on memory may be missed, since tracing them caused {names}")
         return lines + sorted(self.warnings)
+
+    def statistics(self) -> list[str]:
+        """For --hypothesis-show-statistics."""
+        lines = [f"  - {line}" for line in str(self).splitlines()]
+        lines += ["  - Events:"] * bool(self.events)
+        lines += [f"    * {n / self.runs:.2%}, {event}" for event, n in self.events.most_common()]
+        targets = self.targets.items()
+        return lines + [
+            f"  - Highest target score: {best:g}  ({label=})" for label, best in targets
+        ]
 
     def __str__(self) -> str:
         faults = ", ".join(f"{count:,} {fault}" for fault, count in self.faults.items() if count)

@@ -94,7 +94,7 @@ class Exhaustive:
             alone.clear()
             run.traps.next_departure = next_departure
             yield
-            nodes[:] = run.world.nodes
+            nodes[:] = run.world.mortal
 
         thorough = is_thorough(self.coverage.runs)
         outcome = play(self._definition, order.steps, watch=watch, thorough=thorough)

@@ -10,7 +10,10 @@ from typing import Any
 
 from hypothesis.errors import Unsatisfiable
 
+from holdback.core.steps import Step
+from holdback.engine import serial
 from holdback.engine.executor import execute
+from holdback.engine.history import SERIAL
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play
@@ -49,7 +52,7 @@ class Searcher:
         progress: Callable[[str], None] = lambda _: None,
         strategies: strategy.MakeRotation = rotation,
     ) -> None:
-        self.definition = definition
+        self.definition, self._thorough = definition.but(is_hasty=True), definition
         self.seed = seed
         self.coverage = Coverage.of(definition)
         self._random = Random(seed if isinstance(seed, int) else repr(seed))
@@ -119,8 +122,12 @@ class Searcher:
         """The first failing run."""
         __tracebackhide__ = True
         coverage, rejected, is_spent = self.coverage, 0, limits.start()
+        is_serial = self.definition.reference == SERIAL
+        actions = min(limits.actions, serial.MOST_ACTIONS) if is_serial else limits.actions
+        undecided: list[list[Step]] = []
         while not is_spent(coverage.runs):
-            outcome = self.explore(limits.actions)
+            outcome = self.explore(actions)
+            undecided += [outcome.script()] if outcome.is_undecided else []
             if outcome.rejected:
                 rejected += 1
                 if rejected > 1000 + 100 * coverage.runs:
@@ -140,6 +147,11 @@ class Searcher:
                 self._check_repeats(outcome)
             self._progress(f"{coverage.runs:,} runs")
             between_runs()
+        # Left until now, since a shorter run often shows the same bug at far less cost.
+        for steps in sorted(undecided, key=len):
+            if (outcome := play(self._thorough, steps, patient=False)).error is not None:
+                self.definition = self._thorough
+                return outcome
         return None
 
     def shrink(self, failing: Outcome) -> Outcome:
@@ -201,7 +213,11 @@ def is_an_artefact(definition: Definition, failing: Outcome) -> bool:
 
 def for_replaying(definition: Definition, failing: Outcome) -> Definition:
     """A hang's trace ends where its overtime began, so a replay need go no further."""
-    return definition.without_overtime() if isinstance(failing.error, NeverFinishes) else definition
+    return (
+        definition.but(has_overtime=False)
+        if isinstance(failing.error, NeverFinishes)
+        else definition
+    )
 
 
 def is_worth_replaying(failing: Outcome) -> bool:

@@ -96,23 +96,27 @@ def _unless_ref(value: Any, recalled: Recalled) -> Any:
     return value if isinstance(value, ref) else recalled
 
 
-def key_of(machine: type) -> bytes:
+def key_of(machine: type, variant: str = "") -> bytes:
     """From the class's name alone, so that it survives edits."""
     name = f"{machine.__module__}.{machine.__qualname__}"
     if "<locals>" in name:
         # Classes from one function share that name; the test tells them apart.
         name += " " + os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
-    return f"holdback {name}".encode()
+    return f"holdback {name}{variant and ' '}{variant}".encode()
 
 
 class Stored:
     """One machine's entries: the shrunk ones, or those whose shrinking was cut short."""
 
     def __init__(
-        self, database: ExampleDatabase | None, machine: type, shrunk: bool = True
+        self,
+        database: ExampleDatabase | None,
+        machine: type,
+        shrunk: bool = True,
+        variant: str = "",
     ) -> None:
         self._database = database
-        self._key = key_of(machine) + b" unshrunk" * (not shrunk)
+        self._key = key_of(machine, variant) + b" unshrunk" * (not shrunk)
 
     def entries(self) -> list[tuple[bytes, list[Step]]]:
         """The readable ones, shortest first. The others are left as they are."""

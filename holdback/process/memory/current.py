@@ -28,10 +28,12 @@ class _Memory:
             if heap is not None:
                 heap.leave_oracles()
 
-    def begin_run(self, machine: type, scheduler: Scheduler, is_thorough: bool) -> Views:
+    def begin_run(
+        self, machine: type, given: list[object], scheduler: Scheduler, is_thorough: bool
+    ) -> Views:
         if self.heap is None or self.heap.machine is not machine:
             self.heap = None  # making one may import a module
-            self.heap = Heap(machine, self._readers)
+            self.heap = Heap(machine, self._readers, given)
             is_thorough = True
         self.views = Views(scheduler, self.heap, is_thorough)
         return self.views

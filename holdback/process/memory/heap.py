@@ -14,14 +14,19 @@ from holdback.process.memory.parts import Mapping, Part
 
 
 class Heap:
-    def __init__(self, machine: type, readers: list[Scope] | None = None) -> None:
-        """``readers`` is code that will look at the state which a replay leaves."""
+    def __init__(
+        self, machine: type, readers: list[Scope] | None = None, given: Iterable[object] = ()
+    ) -> None:
+        """``readers`` is code that will look at the state which a replay leaves.
+
+        What the test is ``given``, such as a fixture, counts as a module's state does.
+        """
         self.machine, self.readers = machine, readers
         # What other real threads use is theirs: it is neither swapped nor put back.
         self.outside = _used_by_other_threads()
         self.census = census.Census(self.outside.whole)
         census.process_state(self.census)
-        self.census.add(census.modules_behind([machine], {}))
+        self.census.add([*given, *census.modules_behind([machine, *given], {})])
         # The parts that have ever changed. The census no longer watches them.
         self.changing: list[Part] = []
         # The project's code that the machine's own has run, and its names for the machine.

@@ -81,8 +81,9 @@ class Views:
             self.is_spoilt |= self.heap.lessons != lessons and len(processes) > 1
 
     def enter(self, process: Process | None) -> None:
-        if not self._is_forked and (process is None or self._scheduler.is_preparing):
-            self._set_up_process = process or self._set_up_process
+        is_set_up = process is None or process.is_the_test or self._scheduler.is_preparing
+        if is_set_up and not self._is_forked:
+            self._set_up_process = self._set_up_process or process
             return
         view = self.views.get(process) or self.views.setdefault(process, View())
         with acting_as(None):

@@ -7,6 +7,7 @@ from random import Random
 from holdback.engine.machine import Definition
 from holdback.search.strategies.aimed_departures import AimedDepartures
 from holdback.search.strategies.onward import Onward
+from holdback.search.strategies.overtaking import Overtaking
 from holdback.search.strategies.priorities import Priorities
 from holdback.search.strategies.resources import Resources
 from holdback.search.strategies.rounds import InRounds
@@ -19,14 +20,34 @@ def rotation(definition: Definition, random: Random) -> Rotation:
     resources, aimed = Resources(), AimedDepartures(definition, random)
     orders = (UniformWalk, Priorities, UniformWalk, Priorities, TimeSlices)
     walks = [InRounds(order, random, resources) for order in orders]
-    onward = Onward(random, aimed, walks)
+    onward, overtaking = Onward(random, aimed, walks), Overtaking(random, resources)
 
     def turns() -> Iterator[Strategy]:
         walk = itertools.cycle(walks).__next__
         while True:
             if resources.is_all_in_memory:
-                yield from (walk(), walk(), aimed, walk(), walk(), walk(), walk(), onward)
+                yield from (
+                    walk(),
+                    walk(),
+                    aimed,
+                    walk(),
+                    walk(),
+                    overtaking,
+                    walk(),
+                    walk(),
+                    onward,
+                )
             else:
-                yield from (aimed, walk(), aimed, walk(), aimed, onward)
+                yield from (
+                    aimed,
+                    walk(),
+                    aimed,
+                    overtaking,
+                    aimed,
+                    onward,
+                    aimed,
+                    walk(),
+                    overtaking,
+                )
 
     return Rotation(turns(), [resources, aimed, onward])

@@ -132,7 +132,7 @@ class _Choices:
             related = self._calls_about(placed.event.point) if random.random() < 0.7 else []
             self._focus = random.choice(related) if related else self._last_call
             self._calls_before[placed] = self._calls
-            if departure == "crash" and placed.event.node in run.world.nodes:
+            if departure == "crash" and placed.event.node in run.world.mortal:
                 self._crash(placed.event.node)
                 return True
             if departure == "late":
@@ -185,7 +185,7 @@ class _Choices:
         if self._follow_up():
             return True
         run, faults, random = self._run, self._faults, self._random
-        nodes = list(run.world.nodes)
+        nodes = list(run.world.mortal)
         asleep = self._is_a_call_asleep()
         if asleep and self._plan.is_patient and self._calls_waited_for < self._calls:
             self._calls_waited_for = self._calls
@@ -282,7 +282,7 @@ class _Choices:
         if "crash" not in run.definition.faults:
             loses_disk = True
         restart = s.restart(node, loses_disk)
-        others = [name for name, each in run.world.nodes.items() if each.up and name != node]
+        others = [name for name, each in run.world.mortal.items() if each.up and name != node]
         if others and "crash" in run.definition.faults and random.random() < 0.15:  # a power cut
             self._later += [(self._taken, s.crash(name)) for name in others]
             starts = [restart, *map(s.restart, others)]

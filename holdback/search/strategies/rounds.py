@@ -148,10 +148,11 @@ class Rounds:
             held = [placed for placed in run.traps.open if placed.is_holding]
             busy = [node.name for node in run.world.nodes.values() if node.unfinished()]
             due = run.clock.next_due() if timers and busy else None
-            if busy and self._left > 0 and random.random() < crash_odds:
+            mortal = [name for name in busy if name in run.world.mortal] if crash_odds else []
+            if mortal and self._left > 0 and random.random() < crash_odds:
                 # What a crash leaves behind, others find only once its leases have run out.
                 self._left, self._rounds, crash_odds = self._left - 1, self._rounds + 1, 0
-                run.disturb(s.restart(random.choice(busy)))
+                run.disturb(s.restart(random.choice(mortal)))
                 yield True
                 yield from self._until_released()
                 yield from self._pause(random.choice(PAUSES[-5:]))

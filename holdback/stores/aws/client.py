@@ -154,7 +154,8 @@ def _spend(task: Task, real: Any, budget: Any, amount: int) -> Any:
 
 def _api_call(real: Any, client: Any, operation: str, params: dict[str, Any]) -> Any:
     task, scheduler = current_task(), current_scheduler()
-    if scheduler is not None and FOR_CHECKS in vars(client) and (task is None or task.is_set_up):
+    is_a_check = task is None or task.is_set_up or task.process.is_the_test
+    if scheduler is not None and is_a_check and FOR_CHECKS in vars(client):
         with scheduler.as_server(), calling(current_task(), client, operation, params):
             return real(client, operation, params)
     if task is not None and client.meta.service_model.service_name == "s3":

@@ -97,7 +97,8 @@ class _ForChecks(fakeredis.FakeRedis):
     store: Redis
 
     def execute_command(self, *args: Any, **options: Any) -> Any:
-        if (task := current_task()) is not None and not task.is_set_up:
+        task = current_task()
+        if task is not None and not (task.is_set_up or task.process.is_the_test):
             escape(task, "uses the client that is for checks", "Connect to its `url` instead.")
         store, verb = self.store, str(args[0]).upper()
         question = repr((args, options, store.scheduler.clock.wall() * 1000 // SECOND))
