@@ -17,13 +17,12 @@ SHARED = """
 import os
 from hypothesis import settings
 from hypothesis.extra.redis import RedisExampleDatabase
-from hypothesis.stateful import precondition
 from redis import Redis
 
-if os.environ["PYTEST_XDIST_WORKER"] != "gw0":
-    one_at_a_time = precondition(lambda self: all(call.done for call in self.calls))
-    Counter.increment = one_at_a_time(Counter.increment)
-TestCounter.settings = settings(database=RedisExampleDatabase(Redis("127.0.0.1", %d)))
+TestCounter.settings = settings(
+    database=RedisExampleDatabase(Redis("127.0.0.1", %d)),
+    stateful_step_count=50 if os.environ["PYTEST_XDIST_WORKER"] == "gw0" else 1,
+)
 """
 
 

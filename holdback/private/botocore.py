@@ -40,6 +40,15 @@ def sign_with_dummy(sign: Any, signer: Any, *args: Any, **kwargs: Any) -> Any:
         signer._credentials = saved
 
 
+def leave_unsigned(sign: Any, signer: Any, *args: Any, **kwargs: Any) -> Any:
+    """Its ``before-sign`` handlers still run."""
+    signer._choose_signer = lambda *_: botocore.UNSIGNED
+    try:
+        return sign(signer, *args, **kwargs)
+    finally:
+        del signer._choose_signer
+
+
 def default_region() -> str:
     return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
 
@@ -123,6 +132,7 @@ def after_call(client: Any, operation: Any, context: Any, http: Any, parsed: Any
 
 
 with checking("botocore", installed_by="boto3"):
+    require(RequestSigner, "_choose_signer")
     for _place in (API_CALL, SEND, SIGN, CHECK_HANDLER, SPEND_RETRY_BUDGET):
         require(*_place)
     require_fields(BaseClient, "_endpoint")

@@ -21,7 +21,7 @@ class Simulation(Machine):
     trusted: ClassVar[Sequence[str]] = (
         *("boto3", "botocore", "s3transfer", "h11", "dateutil", "moto", "werkzeug"),
         *("psycopg", "psycopg_pool", "sqlalchemy", "sqlite_utils", "loguru", "structlog"),
-        *("aiobotocore", "psycopg2", "asyncpg", "fakeredis"),
+        *("aiobotocore", "psycopg2", "asyncpg", "pg8000", "redis", "fakeredis"),
     )
     world: World
     _world_class = World

@@ -31,7 +31,7 @@ from holdback import (
     search,
     skew,
 )
-from holdback.core.steps import FAULTS
+from holdback.core.steps import FAULTS, OCCASIONAL_FAULTS
 from tests.helpers import counter, get, machine, put, results, simulate
 
 
@@ -229,7 +229,7 @@ def test_an_eventual_check_starts_after_the_timeout_that_a_fault_caused():
     assert Prompt.replay([lose_reply("n1: PUT k"), call("write")]).seconds > 60
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", [each for each in FAULTS if each not in OCCASIONAL_FAULTS])
 def test_only_the_listed_fault_is_injected(fault):
     M = machine(write=lambda node: put("k", str(time.time())))
     M.faults = (fault,)

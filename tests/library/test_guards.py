@@ -20,7 +20,7 @@ from holdback import Escape, LimitExceeded, Nondeterminism, Stuck, call, search
 from holdback.stores.refused import NATIVE_DRIVERS
 from tests.helpers import COUNTER, machine, put, simulate
 
-URL = "http://%s:%d"
+URL, ELSEWHERE = "http://%s:%d", ("elsewhere.test", 80)
 
 
 @pytest.fixture
@@ -35,10 +35,10 @@ def listener():
 @pytest.mark.parametrize(
     ("reach", "named"),
     [
-        (lambda at: socket.create_connection(at), "socket"),
-        (lambda at: socket.socket().connect(at), "socket"),
-        (lambda at: urllib.request.urlopen(URL % at), "socket"),
-        (lambda at: asyncio.run(asyncio.open_connection(*at)), "socket"),
+        (lambda _: socket.create_connection(ELSEWHERE), "world.http"),
+        (lambda _: socket.socket().connect(ELSEWHERE), "world.http"),
+        (lambda _: urllib.request.urlopen(URL % ELSEWHERE), "world.http"),
+        (lambda _: asyncio.run(asyncio.open_connection(*ELSEWHERE)), "world.http"),
         (
             lambda at: boto3.client("sqs", endpoint_url=URL % at).list_queues(),
             "sqs",
@@ -57,6 +57,11 @@ def test_an_escape_names_its_call_site_even_if_it_is_swallowed(listener, reach, 
     with pytest.raises(Escape, match=named) as raised:
         simulate(run)
     assert f"test_guards.py:{reach.__code__.co_firstlineno}" in str(raised.value)
+
+
+def test_localhost_is_the_node_and_not_this_machine(listener):
+    with pytest.raises(ConnectionRefusedError):
+        simulate(lambda _: socket.create_connection(listener))
 
 
 @pytest.mark.parametrize(("module", "entry"), [driver[:2] for driver in NATIVE_DRIVERS])

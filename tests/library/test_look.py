@@ -4,12 +4,12 @@ import sqlite3
 import time
 
 import pytest
-import redis
-import sqlalchemy
 from hypothesis.stateful import invariant
 
 from holdback import UsageError, call, has_postgres, hold, outage
 from tests.helpers import get, machine, put
+
+redis, sqlalchemy = pytest.importorskip("redis"), pytest.importorskip("sqlalchemy")
 
 
 def looking(prepare, look, write):

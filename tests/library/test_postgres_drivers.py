@@ -6,20 +6,23 @@ import select
 import threading
 import time
 
-import asyncpg
-import pg8000.dbapi
-import psycopg
-import psycopg2
-import psycopg2.extras
 import pytest
-import sqlalchemy
 from hypothesis import settings
 from hypothesis.stateful import invariant, rule
 
 from holdback import Simulation, advance, call, crash, fail, has_postgres, hold, search
 from tests.helpers import machine, results
 
-pytestmark = pytest.mark.skipif(not has_postgres(), reason="apt-get install postgresql")
+if not has_postgres():
+    pytest.skip("needs psycopg and PostgreSQL: apt-get install postgresql", allow_module_level=True)
+
+import asyncpg
+import pg8000.dbapi
+import psycopg
+import psycopg2
+import psycopg2.extras
+import sqlalchemy
+
 URL, SCHEMA, RUN = (
     "postgresql://app:secret@db.test:6000/shop",
     "CREATE TABLE t AS SELECT 0 n",

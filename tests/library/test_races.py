@@ -43,7 +43,7 @@ def on_a_global(_):
 
     before = TOTAL
     in_threads(add, add)
-    assert TOTAL == before + 2
+    assert before + 2 <= TOTAL
 
 
 def on_a_cell(_):

@@ -8,13 +8,9 @@ import threading
 import time
 
 import pytest
-import redis
-import redis.asyncio
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import invariant, rule
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from holdback import (
     Simulation,
@@ -31,11 +27,15 @@ from holdback import (
 )
 from tests.helpers import machine, results
 
+redis = pytest.importorskip("redis")
+
 URL, RUN = "redis://:secret@cache.test:6380/1", call("run")
 
 
 def connect(_=None, **options):
-    return redis.Redis.from_url(URL, retry=Retry(NoBackoff(), 0), **options)
+    return redis.Redis.from_url(
+        URL, retry=redis.retry.Retry(redis.backoff.NoBackoff(), 0), **options
+    )
 
 
 def with_redis(boot=connect, **operations):

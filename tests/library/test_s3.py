@@ -85,7 +85,7 @@ def test_completing_an_upload_honours_its_conditions_and_the_order_of_parts():
             {"PartNumber": n, "ETag": s3.upload_part(Bucket="test", PartNumber=n, **upload)["ETag"]}
             for n in (1, 2)
         ]
-        tries = [(parts[::-1], ETAG), (parts[:1], '"0"'), (parts[:1], ETAG), (parts[:1], "*")]
+        tries = [(parts[::-1], ETAG), (parts[:1], '"0"'), (parts[:1], ETAG), (parts, "*")]
         return [
             outcome("complete_multipart_upload", MultipartUpload={"Parts": p}, IfMatch=m, **upload)
             for p, m in tries

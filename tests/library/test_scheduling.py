@@ -1,3 +1,4 @@
+import re
 import threading
 import time
 
@@ -86,7 +87,7 @@ def test_a_deadlock_says_who_waits_for_what():
     )
     failure = search(M, seed=0).failure
     assert isinstance(failure.error, Deadlock)
-    assert "n1/forward waits for the Lock in take" in str(failure.error)
+    assert re.search("n1/forward( #2)? waits for the Lock in take", str(failure.error))
     assert "behind n1/backward, which holds that Lock" in str(failure.error)
     assert "with first, second:" in str(failure.error)
 

@@ -26,28 +26,9 @@ def rotation(definition: Definition, random: Random) -> Rotation:
         walk = itertools.cycle(walks).__next__
         while True:
             if resources.is_all_in_memory:
-                yield from (
-                    walk(),
-                    walk(),
-                    aimed,
-                    walk(),
-                    walk(),
-                    overtaking,
-                    walk(),
-                    walk(),
-                    onward,
-                )
+                yield from (walk(), walk(), aimed, walk())
+                yield from (walk(), overtaking, walk(), walk(), onward)
             else:
-                yield from (
-                    aimed,
-                    walk(),
-                    aimed,
-                    overtaking,
-                    aimed,
-                    onward,
-                    aimed,
-                    walk(),
-                    overtaking,
-                )
+                yield from (aimed, walk(), aimed, overtaking, onward)
 
     return Rotation(turns(), [resources, aimed, onward])

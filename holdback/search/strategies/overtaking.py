@@ -20,6 +20,8 @@ from holdback.search.strategies.resources import Resources
 from holdback.search.strategy import PAUSES, Choices, begin_like
 
 _MOST_TIMERS = 20
+# How many calls come before the one that stops.
+_WARM_UP: tuple[int, ...] = (0, 1, 1, 2)
 
 
 class Overtaking:
@@ -44,7 +46,8 @@ class _Choices:
             name: random.choice((0.5, 1, 1, 1) if count > 1 else (0, 0, 0.9))
             for name, count in uses.items()
         }
-        self._stopped = ""
+        self._stopped, self._crash_odds = "", random.choice((0, 0.9))
+        self._crash_odds *= "crash" in run.definition.faults
         self._last: dict[str, drawn] = {}
         self._passed, self._stop_at = 0, -1
 
@@ -63,10 +66,20 @@ class _Choices:
 
     def _all_actions(self) -> Iterator[bool]:
         random, run = self._random, self._run
+        warm_up = _WARM_UP
         while any(map(run.can_call, run.definition.rules.values())):
             self._stopped = random.choice(list(run.definition.rules))
-            yield from self._calls(random.choice((0, 1, 1, 2)), likeness=0)
+            yield from self._calls(random.choice(warm_up), likeness=0)
             yield from self._calls(1, likeness=1, is_stopped=True)
+            busy = [name for name, node in run.world.mortal.items() if node.unfinished()]
+            if busy and random.random() < self._crash_odds:
+                # What it leaves behind is for later calls to race over.
+                run.disturb(s.restart(random.choice(busy)))
+                yield True
+                yield self._advance(random.choice(PAUSES[-6:]))
+                self._crash_odds, warm_up = 0, (0,)
+                continue
+            warm_up = _WARM_UP
             if run.traps.holding:
                 may_stall = "stall" in run.definition.faults and run.clock.was_read
                 if may_stall and random.random() < 0.5:
@@ -89,6 +102,9 @@ class _Choices:
             lengths = self._lengths.setdefault(name, [1])
             self._passed = 0
             self._stop_at = random.randint(1, max(lengths)) if is_stopped else -1
+            # A crash may as well find it asleep.
+            is_left_asleep = is_stopped and self._crash_odds > 0 and random.random() < 0.5
+            self._stop_at = -1 if is_left_asleep else self._stop_at
             kept = {
                 key: value
                 for key, value in self._last.items()
@@ -99,7 +115,7 @@ class _Choices:
             assert isinstance(step, s.call)
             self._last |= {k: v for k, v in step.arguments.items() if isinstance(v, drawn)}
             yield True
-            is_busy = any(node.unfinished() for node in run.world.nodes.values())
+            is_busy = not is_left_asleep and any(n.unfinished() for n in run.world.nodes.values())
             if is_busy and not run.traps.holding and (due := run.clock.next_due()) is not None:
                 yield self._advance(max(1, (due - run.clock.elapsed) / SECOND))
             if not run.traps.holding:

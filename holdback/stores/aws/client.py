@@ -239,11 +239,8 @@ def _sign(
 ) -> Any:
     """Nothing checks a request's signature, but a program may look at a URL's."""
     is_plain = not args and kwargs.keys() <= {"request_context"}
-    return (
-        None
-        if is_plain
-        else private.sign_with_dummy(real, signer, operation, request, *args, **kwargs)
-    )
+    sign = private.leave_unsigned if is_plain else private.sign_with_dummy
+    return sign(real, signer, operation, request, *args, **kwargs)
 
 
 def _s3() -> Any:

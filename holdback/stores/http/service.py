@@ -53,7 +53,7 @@ class HttpService(Store):
         self._starting: Any = None
 
     def attach(self, scheduler: Scheduler) -> None:
-        self._process = Unseen(scheduler, f"({self.origin.host})")
+        self._unseen = Unseen(scheduler, f"({self.origin.host})")
         place = (self.origin.host, self.origin.port)
         services = scheduler.state(_Sites).by_place.setdefault(place, [])
         if any(each.origin.root == self.origin.root for each in services):
@@ -81,9 +81,9 @@ class HttpService(Store):
             done(await applications.call_asgi(self._app, self.origin, request, self._state))
 
         if applications.is_asgi(self._app):
-            self._process.start(through_asgi)
+            self._unseen.start(through_asgi)
         else:
-            self._process.start(
+            self._unseen.start(
                 lambda: done(applications.call_wsgi(self._app, self.origin, request))
             )
 
