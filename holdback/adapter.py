@@ -24,6 +24,7 @@ from holdback.process.files import (
     native_path,
     note_written,
     scratch_parent,
+    store_folder,
     world_path,
 )
 from holdback.process.guards import escape, refuse, refuse_outside_tasks
@@ -79,6 +80,7 @@ __all__ = [
     "replace",
     "scratch_parent",
     "simulate",
+    "store_folder",
     "unnoticed",
     "wake_all",
     "wall_time",

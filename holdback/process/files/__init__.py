@@ -10,7 +10,14 @@ from holdback.process.files import (  # noqa: F401
     working_folder,
 )
 from holdback.process.files.disks import Disks
-from holdback.process.files.native import is_copied, is_real, may_change, native_path, note_written
+from holdback.process.files.native import (
+    is_copied,
+    is_real,
+    may_change,
+    native_path,
+    note_written,
+    store_folder,
+)
 from holdback.process.files.root import remove_root, scratch_parent, world_path
 
 __all__ = [
@@ -22,5 +29,6 @@ __all__ = [
     "note_written",
     "remove_root",
     "scratch_parent",
+    "store_folder",
     "world_path",
 ]

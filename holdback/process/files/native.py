@@ -5,6 +5,7 @@ import os
 import sys
 from typing import Any
 
+from holdback.core.context import active
 from holdback.core.patching import Patch, register
 from holdback.core.scheduler import Task, current_task, running_task
 from holdback.process.files import access, kernel
@@ -75,3 +76,8 @@ def _dbm_patches(module: str) -> list[Patch]:
 
 for _module in ("dbm.gnu", "dbm.ndbm"):
     register(_module)(functools.partial(_dbm_patches, _module))
+
+
+def store_folder(name: str) -> str:
+    """A folder of the world's, for a store's own files."""
+    return str(active.scheduler.state(Disks).folder(f"({name})"))

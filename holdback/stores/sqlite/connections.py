@@ -22,6 +22,7 @@ from holdback.adapter import (
 )
 from holdback.stores.sqlite import existing, functions
 from holdback.stores.sqlite.functions import Unsimulated
+from holdback.stores.sqlite.in_memory import Copies
 
 _execute, _rollback = Cursor.execute, Connection.rollback
 _close, _backup = Connection.close, Connection.backup
@@ -98,6 +99,7 @@ class Databases(Store):
         self.blobs: weakref.WeakSet[sqlite3.Blob] = weakref.WeakSet()
         # The URIs of databases in memory that several connections share.
         self.shared: set[str] = set()
+        self.copies = Copies()
         self.keepers: list[Connection] = []
         self._seen: dict[str, dict[str, Table]] = {}
 

@@ -62,7 +62,7 @@ class Inherited(Store):
                 return original
             self._learn(original)
         likeness = self._likenesses[id(original)]
-        if task is None and not is_copied(likeness.name.path):
+        if task is None and is_real(likeness.name.path) and not is_copied(likeness.name.path):
             return original
         likeness.name.located(writes=not likeness.name.only_reads)
         own = self._own[id(original), process] = likeness.connect()
@@ -74,6 +74,13 @@ class Inherited(Store):
         path = tracked.path if tracked else self._path_of(connection)
         if not path:
             return False
+        if not (is_real(path) or tracked or existing.attached(connection)[0]):  # it is in memory
+            if not can_be_imitated(connection):
+                raise UsageError(
+                    "The nodes have a copy of this database in memory, which a connection from "
+                    "before the run cannot see while it has a transaction. Read with world.look."
+                )
+            return True
         if not is_real(path):
             maker = tracked.maker if tracked else None
             is_inherited = task is not None and maker is not None and maker is not task.process
@@ -92,7 +99,7 @@ class Inherited(Store):
     def _path_of(self, connection: Connection) -> str:
         if id(connection) not in self._paths:
             self._paths[id(connection)] = (connection, existing.attached(connection)[0])
-        return self._paths[id(connection)][1]
+        return self._paths[id(connection)][1] or self._databases.copies.of_connection(connection)
 
     def _learn(self, original: Connection) -> None:
         tracked = self._databases.find(original)

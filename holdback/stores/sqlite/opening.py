@@ -38,7 +38,12 @@ def initialize(real: Any, connection: Connection, *args: Any, **kwargs: Any) -> 
     name, state = locations.Name.parse(database), scheduler.state(Databases)
     if task is not None:
         task.stop_if_dead()
-    if name.path:
+    is_shared = not name.path and name.has("cache", "shared")
+    is_new = is_shared and not any(e.adopted and not e.path for e in state.connections.values())
+    if is_new and (copy := state.copies.of_uri(os.fsdecode(database))):
+        name = locations.Name(copy, None)
+        database = copy
+    elif name.path:
         # The machine's connection or a module's may outlive the run, so it is to the real file.
         is_lasting = task is None or bool(task.untraced)
         is_there = is_lasting and _has_content(name.located(writes=False).path)
