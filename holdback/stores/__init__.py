@@ -30,6 +30,7 @@ def _aio() -> list[Patch]:
 def _psycopg2() -> list[Patch]:
     if not all(map(importlib.util.find_spec, POSTGRES_EXTRA)):
         return refused.without_the_extra()
+    importlib.import_module("psycopg")  # by itself and first, because that applies its patches
     from holdback.stores.postgres.psycopg2 import patches
 
     return patches()
