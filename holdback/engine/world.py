@@ -306,7 +306,7 @@ class World(Store):
             raise UsageError(f"world.look takes a function, as in lambda: count(); not {fn!r}.")
         if self.scheduler.phase == "__init__":
             return self.prepare(fn)
-        return self.scheduler.state(Looking).look(lambda task: complete(task, fn()))
+        return self.scheduler.state(Looking).look(fn, lambda task: complete(task, fn()))
 
     def use(self, store: S) -> S:
         """Attaches a store to this run, and returns it."""

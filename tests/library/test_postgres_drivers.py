@@ -266,3 +266,18 @@ def test_a_dead_clients_waiting_statement_still_commits():
         run=lambda _: ask("TABLE t"),
     )
     assert results(M, [call("lock"), call("add_2"), crash("n2"), advance(9), RUN])[-1] == [(1,)]
+
+
+def test_each_process_gets_its_own_session_from_an_inherited_psycopg2_pool():
+    engine = sqlalchemy.create_engine(URL.replace("://", "+psycopg2://"))
+
+    def add(_=None):
+        with engine.begin() as db:
+            return db.exec_driver_sql("UPDATE t SET n = n + 1 RETURNING n").scalar()
+
+    class M(with_database(run=add)):
+        def __init__(self):
+            super().__init__()
+            self.world.prepare(add)
+
+    assert results(M, [hold("n1: COMMIT"), RUN, call("run_2")]) == [2, 3]

@@ -82,7 +82,7 @@ def _new_session(task: Task, database: Database, settings: dict[str, str]) -> tu
 
 
 def _is_inherited(task: Task, session: Any) -> bool:
-    is_left_open = session.is_the_set_ups and not session.closed and not task.is_set_up
+    is_left_open = session.is_inherited_by(task)
     # One with a transaction under way cannot be copied, and goes to its first user.
     return bool(is_left_open and (session.backend.status == b"I" or not session.is_for(task)))
 

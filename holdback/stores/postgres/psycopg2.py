@@ -25,7 +25,7 @@ from holdback.adapter import (
     wake_all,
     watch_relay,
 )
-from holdback.stores.postgres import libpq, wire
+from holdback.stores.postgres import libpq, psycopg2_inherited, wire
 from holdback.stores.postgres.database import VIEW, Databases
 from holdback.stores.postgres.libpq import SocketSession
 
@@ -66,6 +66,7 @@ def _open(task: Task, connection: Any) -> None:
         session = SocketSession(database, task)
         task.scheduler.state(Databases).by_socket[connection.fileno()] = session
         session.greet(libpq.settings_of(asked))
+    task.scheduler.state(psycopg2_inherited.Inherited).opened[id(connection)] = (session, asked)
     stir = watch_relay(task.scheduler, connection.fileno())
 
     def notify() -> None:
@@ -82,7 +83,7 @@ def _session_of(task: Task, connection: Any) -> SocketSession:
     if not isinstance(session, SocketSession):
         escape(task, "uses a PostgreSQL connection from outside this run", "Connect in boot.")
     if not session.is_for(task):
-        remedy = "Each process needs its own: close it, or dispose of its pool, after the set-up."
+        remedy = "Give each process its own connection and cursors."
         escape(task, "uses a PostgreSQL connection that another process has used", remedy)
     return session
 
@@ -212,4 +213,5 @@ def patches() -> list[Patch]:
         simulate(cursor, "copy_expert", _copy),
         simulate(cursor, "copy_from", functools.partial(_copy_table, "FROM stdin")),
         simulate(cursor, "copy_to", functools.partial(_copy_table, "TO stdout")),
+        *psycopg2_inherited.patches(),
     ]

@@ -171,6 +171,10 @@ class Session:
     def has_requests(self) -> bool:
         return not self.closed and any(kind in b"QSHXcfd" for kind, _ in self._pending)
 
+    def is_inherited_by(self, task: Task) -> bool:
+        is_handed_down = self.is_the_set_ups or self.process.is_the_test
+        return is_handed_down and not self.closed and self.process is not task.process
+
     def is_for(self, task: Task) -> bool:
         """One that the set-up has left open goes to the first process that uses it."""
         if self.is_the_set_ups and not task.is_set_up:
