@@ -44,7 +44,7 @@ class Errand:
             return False
         files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
         is_librarys = any(frames.is_installed(file) and not frames.is_ours(file) for file in files)
-        return is_librarys and isinstance(error, TimeoutError)
+        return is_librarys and any("Timeout" in cls.__name__ for cls in type(error).__mro__)
 
 
 _errand: ContextVar[Errand | None] = ContextVar("holdback", default=None)

@@ -20,7 +20,7 @@ from holdback.core.context import active
 from holdback.core.garbage import collector
 from holdback.core.scheduler import Scheduler
 from holdback.core.store import Store, hook
-from holdback.engine import output, serial
+from holdback.engine import output, remains, serial
 from holdback.engine.arguments import Unavailable
 from holdback.engine.backend import Backend
 from holdback.engine.ending import judge
@@ -113,6 +113,7 @@ def _execute(
                         hook(store, Store.drop_references)()
                 dropped = views.forget()
                 with _unwinding():
+                    remains.secure(outcome.error, detailed)
                     vars(run).clear()
                     vars(data).clear()
                     del run, data, context, dropped

@@ -9,6 +9,7 @@ from typing import Any
 
 from holdback.core import steps as s
 from holdback.core.clock import SECOND, microseconds
+from holdback.core.points import Point
 from holdback.core.scheduler import Scheduler
 from holdback.core.trace import Event
 from holdback.core.traps import Placed
@@ -280,7 +281,7 @@ class Run:
                     scheduler.heal()
                 case s.partition():
                     faults["partition"] += 1
-                    event.result = f"from {step.other}"
+                    event.result, event.point = f"from {step.other}", Point("task", "", step.other)
                     scheduler.partitions.add(frozenset((step.node, step.other)))
                 case s.skew():
                     faults["clock_skew"] += 1

@@ -14,7 +14,7 @@ from holdback.engine.outcome import Outcome
 from holdback.engine.run import Run
 
 # A search's runs are kept short, since the orders of a long one are too many.
-MOST_ACTIONS = 10
+MOST_ACTIONS = 20
 # That a call may wait for, before it is taken to wait for another call.
 _MOST_TIMERS = 1000
 Execute = Callable[[Callable[[Run], None]], Outcome]

@@ -126,6 +126,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         get_fixture=private.fixture_getter(item),
         is_parametrized=hasattr(item, "callspec"),
         reads_output=plain.is_simulated(item) and plain.reads_output(item),
+        shows_output=getattr(given, "capture", "") == "no",
     )
     asked = options.current
     progress.reset()

@@ -239,3 +239,8 @@ with checking(PYTHON):
     _check_redirects()
 
 real_get_ident: Callable[[], int] = clone(_thread.get_ident)
+
+
+def keep_for_ever(thing: object) -> None:
+    """Past the interpreter's exit too."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))

@@ -3,18 +3,22 @@
 import copy
 from typing import Any
 
-from holdback.private.checks import checking
+
+def _checking() -> Any:
+    from holdback.private.checks import checking  # every pytest run loads this file
+
+    return checking("pytest")
 
 
 def fixtures_of(item: Any) -> list[Any]:
     """The definitions of all that a test may use, overridden ones included."""
-    with checking("pytest"):
+    with _checking():
         return [each for chain in item._fixtureinfo.name2fixturedefs.values() for each in chain]
 
 
 def bound_function(definition: Any, function: Any, request: Any) -> Any:
     """``function`` is the definition's as it was before any plugin wrapped it."""
-    with checking("pytest"):
+    with _checking():
         from _pytest.fixtures import resolve_fixture_function
 
         original = copy.copy(definition)
@@ -23,7 +27,7 @@ def bound_function(definition: Any, function: Any, request: Any) -> Any:
 
 
 def set_value(definition: Any, request: Any, value: object) -> None:
-    with checking("pytest"):
+    with _checking():
         definition.cached_result = (value, definition.cache_key(request), None)
 
 

@@ -116,7 +116,7 @@ def _row(
     }
     cast(Moment, row).update(moment)
     if row["action"] == "partition":
-        row["other"] = event.result.removeprefix("from ")
+        row["other"] = event.point.subject
     if is_log(event):
         row["log"] = True
     return row

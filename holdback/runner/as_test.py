@@ -29,7 +29,8 @@ _MOST_WORKERS = 1000
 
 class MachineTest:
     def __init__(self, definition: Definition, config: settings) -> None:
-        self._definition, machine = definition, definition.machine
+        is_heard = options.current.reads_output or options.current.shows_output
+        self._definition, machine = definition.but(is_heard=is_heard), definition.machine
         self._config, self._asked = config, options.current
         # As in Hypothesis, a seed set there means that very search and nothing else.
         database = config.database if hypothesis.chosen_seed(machine) is None else None

@@ -58,8 +58,9 @@ class Options:
     fixtures: list[Deferred] = field(default_factory=list)
     get_fixture: Callable[[str], Any] | None = None
     is_parametrized: bool = False
-    # Whether the test looks at what it has printed.
+    # Whether the test looks at what it has printed, and whether the user asked to see it all.
     reads_output: bool = False
+    shows_output: bool = False
     # Filled in by the test.
     has_begun: bool = False
     statistics: list[str] = field(default_factory=list)

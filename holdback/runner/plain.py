@@ -99,7 +99,6 @@ class _Plain(Definition):
         given = [value for each in deferred for value in (each.function, *each.arguments.values())]
         self.given = [test, *args, *kwargs.values(), *given]
         self.methods = [test]
-        self.is_heard = options.current.reads_output
         self.variant = (
             os.environ.get("PYTEST_CURRENT_TEST", "").partition("[")[2].rpartition("]")[0]
         )

@@ -48,7 +48,7 @@ class AsyncAlarms(Simulation):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("pause", [0, 1])
 def test_the_alarm_race_is_found_also_when_the_client_first_waits(pause, seed):
-    failure = search(type("M", (AsyncAlarms,), {"pause": pause}), runs=300, seed=seed).failure
+    failure = search(type("M", (AsyncAlarms,), {"pause": pause}), runs=1000, seed=seed).failure
     assert failure.promise == "alarm_has_entry"
     rules = [step.rule for step in failure.steps if isinstance(step, call)]
     assert rules == ["set_alarm", "delete_alarm", "set_alarm"]

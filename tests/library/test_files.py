@@ -280,7 +280,7 @@ def test_no_folder_outlives_a_killed_search(number):
         class M(Simulation):
             @rule()
             def wait(self):
-                print(self.world.disk.parent, flush=True), input()
+                open(1, "w", closefd=False).write(f"{self.world.disk.parent}\\n"), input()
         search(M)"""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import multiprocessing
 import os
@@ -152,3 +153,20 @@ def test_ctrl_c_stops_pytest_and_leaves_no_folder(tmp_path):
         output = process.communicate(timeout=60)[0]
     assert process.returncode == pytest.ExitCode.INTERRUPTED, output
     assert not os.path.exists(os.path.dirname(disk))
+
+
+def test_no_finaliser_of_a_failed_run_runs_outside_it():
+    reached = []
+
+    class Client:
+        def __del__(self, note=reached.append):
+            if time.time() > 1_780_000_000:  # later than any run's clock
+                note(None)
+
+    def run(_):
+        client = Client()
+        raise ValueError(id(client) * 0)
+
+    assert search(machine(run=run), seed=0).failure is not None
+    gc.collect()
+    assert not reached

@@ -117,6 +117,8 @@ def test_an_unrelated_pytest_run_loads_nothing_but_the_plugin(tmp_path):
     added = loaded("-p", "holdback.plugin") - loaded()
     assert {name for name in added if not name.startswith("holdback.plugin")} == {
         "holdback",
+        "holdback.private",
+        "holdback.private.pytest",
         "holdback.runner",
         "holdback.runner.options",
     }

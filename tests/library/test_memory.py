@@ -430,3 +430,17 @@ def test_a_set_of_objects_that_are_hashed_by_address_does_not_end_a_search():
 
 
 PADDING = []
+
+
+def test_a_pool_of_the_set_ups_threads_is_dropped_as_at_a_fork():
+    def borrow():
+        return anyio.run(anyio.to_thread.run_sync, int)
+
+    anyio = pytest.importorskip("anyio")
+
+    class M(machine(run=lambda _: borrow())):
+        def __init__(self):
+            super().__init__()
+            self.world.prepare(borrow)
+
+    assert results(M, [call("run")]) == [0]

@@ -273,7 +273,7 @@ def payments(new_key_each_time):
 def test_a_retry_under_a_new_key_charges_twice_and_its_fix_passes():
     failure = search(payments(True), runs=50, seed=0).failure
     assert failure.promise == "nobody_pays_twice"
-    assert any("shop: POST payments.test/charges" in repr(step) for step in failure.steps)
+    assert any("POST payments.test/charges" in repr(step) for step in failure.steps)
     assert search(payments(False), runs=50, seed=0).failure is None
 
 

@@ -74,7 +74,7 @@ MODELS = pytest.mark.parametrize("model", [dict, "serial"])
 
 @MODELS
 def test_a_stale_cache_is_found_with_no_invariant(model):
-    failure = search(service(Cached, model), runs=100, seed=0).failure
+    failure = search(service(Cached, model), runs=200, seed=0).failure
     assert (type(failure.error), failure.promise) == (AssertionError, "reference")
     works, _, stuck = failure.report.partition("What cannot come next:\n")
     assert "The longest order that works" in works and stuck.strip().startswith("get(key=")

@@ -49,7 +49,9 @@ def test_the_readmes_machine_goes_round_the_whole_loop(tmp_path):
     assert "1 example, no search" in pytest_in(folder, "--holdback-replay").stdout
     passed = pytest_in(folder, "--holdback-runs=30", "--holdback-seed=1", "--junitxml=junit.xml")
     assert (passed.returncode, "1 example, seed 1, 30 runs" in passed.stdout) == (0, True)
-    assert "30 runs" in ElementTree.parse(folder / "junit.xml").find(".//property").get("value")
+    assert "30 runs" in ElementTree.parse(folder / "junit.xml").find(".//testcase//property").get(
+        "value"
+    )
     assert "orders pass" in pytest_in(folder, "--holdback-exhaust=1").stdout
     shown = pytest_in(folder, "--holdback-show=example-1").stdout
     assert "example-1: This example passes: file://" in shown

@@ -22,6 +22,8 @@ from holdback.process.memory.parts import Part, members
 _NEAR_BATCHES = 8
 # How many uses of each rule are followed, in runs that are not thorough.
 _FIRST_USES = 3
+# After this many, a thorough run of a search goes on as an ordinary one. A replay never does.
+_THOROUGH_SWITCHES = 100
 
 
 class View:
@@ -54,7 +56,7 @@ class Views:
         self.made: Census | None = None
         self.made_changing: list[Part] = []
         self._set_up_process: Process | None = None
-        self._is_forked = False
+        self._is_forked, self._switches = False, 0
         scheduler.enter_memory = self.enter
 
     def is_private_lock(self, process: Process, lock: object) -> bool:
@@ -86,6 +88,9 @@ class Views:
             self._set_up_process = self._set_up_process or process
             return
         view = self.views.get(process) or self.views.setdefault(process, View())
+        if self._scheduler.traps.next_departure is not None:
+            self._switches += 1
+            self._is_thorough &= self._switches <= _THOROUGH_SWITCHES
         with acting_as(None):
             self.notice(self._is_thorough)
             if self._is_forked:

@@ -1,6 +1,7 @@
 """aiobotocore: the same requests, made beside the loop."""
 
 import asyncio
+import copy
 import inspect
 import sys
 from typing import Any
@@ -44,7 +45,9 @@ async def _api_call(real: Any, own: Any, operation: str, params: dict[str, Any])
 
 async def _send(task: Task, _: Any, endpoint: Any, prepared: Any) -> Any:
     if inspect.iscoroutinefunction(getattr(prepared.body, "read", None)):
-        prepared.body = b"".join([chunk async for chunk in _chunks(prepared.body)])
+        stream = prepared.body
+        prepared = copy.copy(prepared)  # a retry rewinds the original's stream
+        prepared.body = b"".join([chunk async for chunk in _chunks(stream)])
     request = client.attempt(prepared)
     # It goes on when the task that awaits it is cancelled, as a request on its way does.
     reply = await asyncio.shield(beside_loop(request.send))
