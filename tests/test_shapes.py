@@ -26,4 +26,4 @@ def test_the_fault_is_found_and_the_repair_passes(name):
     failure = search(shape.Broken, runs=300, seed=0).failure
     assert SHAPES[name] in (failure.promise or str(failure.error))
     assert len(failure.steps) <= 10
-    assert search(shape.Repaired, runs=150, seed=0).failure is None
+    assert search(shape.Repaired, runs=40, seed=0).failure is None

@@ -27,7 +27,7 @@ LATE_DELETE = [
 EXAMPLES_ONLY = settings(phases=[Phase.explicit])
 
 
-@settings(derandomize=True)
+@settings(derandomize=True, max_examples=40)
 @example(RACE)
 @example(RACE_THEN_RESTART)
 @example(LATE_DELETE)

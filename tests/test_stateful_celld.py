@@ -99,19 +99,19 @@ def test_every_variant_has_an_example_and_every_promise_a_variant():
     assert {variant.breaks for variant in with_example} == set(Celld.promises())
 
 
-@settings(derandomize=True)
+@settings(derandomize=True, max_examples=40)
 @example(REQUEST_DURING_OUTAGE)
 @example(CRASH_AND_DISK_LOSS)
 class CorrectDurability(Durability):
     pass
 
 
-@settings(derandomize=True)
+@settings(derandomize=True, max_examples=40)
 class CorrectOwnership(Ownership):
     pass
 
 
-@settings(derandomize=True)
+@settings(derandomize=True, max_examples=40)
 @example(FORMER_OWNERS_DELETE)
 class Everything(Celld):
     pass

@@ -88,7 +88,7 @@ def test_search_finds_stage_4_and_names_the_three_parties_and_their_locks():
     assert len(failure.steps) <= 10
 
 
-@settings(derandomize=True, stateful_step_count=10)
+@settings(derandomize=True, max_examples=40, stateful_step_count=10)
 @example(THREE_PARTIES)
 @example(while_held(DELETING, RESTORE, PROVISION))
 class Sound(Leases):

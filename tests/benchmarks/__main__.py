@@ -10,6 +10,7 @@ from tests.benchmarks.costs import costs, growth, memory
 from tests.benchmarks.measuring import print_table
 from tests.benchmarks.peers import peers
 from tests.benchmarks.startup import startup
+from tests.benchmarks.stores import stores
 from tests.helpers import ROOT, pytest_in
 
 
@@ -27,7 +28,7 @@ def workers():
 
 SECTIONS = {
     each.__name__: each
-    for each in (costs, growth, race, peers, classics, workers, corpus, memory, startup)
+    for each in (costs, stores, growth, race, peers, classics, workers, corpus, memory, startup)
 }
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def main():
                 wrong += 1
                 print(f"Expected {case.verdict or 'a pass'}.\n{misses[0].report}")
         for recipe, fault in zip(recipes, faults, strict=True):
-            print(f"{recipe.application}, {recipe.test}: {fault or 'fails, and its repair passes'}")
+            print(f"{recipe.application}, {recipe.test}: {fault or 'as expected'}")
             wrong += fault is not None
     print(f"{len(cases) + len(recipes) - wrong} passed, {wrong} failed")
     sys.exit(bool(wrong))

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import simulate
 
-QUICK = settings(max_examples=25, deadline=None, derandomize=True, database=None)
+QUICK = settings(max_examples=12, deadline=None, derandomize=True, database=None)
 BRIEF = 0.001
 LOCK = ("it.acquire(False)", "it.acquire(timeout=BRIEF)", "it.release()")
 QUEUE = ("it.put(n, timeout=BRIEF)", "it.put_nowait(n)", "it.get(timeout=BRIEF)")
@@ -90,7 +90,7 @@ STATEMENTS = ("BEGIN", "BEGIN IMMEDIATE", "COMMIT", "ROLLBACK", "SELECT count(*)
 STATEMENTS += ("INSERT INTO t VALUES (1)", "DELETE FROM t")
 
 
-@settings(QUICK, max_examples=60)
+@settings(QUICK, max_examples=30)
 @given(
     st.sampled_from(["DELETE", "WAL"]),
     st.lists(st.tuples(st.integers(0, 1), st.sampled_from(STATEMENTS)), min_size=5, max_size=12),

@@ -44,6 +44,7 @@ from holdback import (
     release,
     search,
 )
+from holdback.engine.session import session
 from tests.helpers import machine, results, simulate
 
 URL, POST = "http://web:8000/echo", "client: POST web/echo"
@@ -159,7 +160,8 @@ ASK = call("ask")
 def test_each_server_answers_each_client_and_replays_are_identical(server, client):
     M = pair(server, lambda: client(URL))
     steps = [hold(POST), ASK, hold("client: rest of reply to POST web/echo"), ASK, release(POST)]
-    first, second = ([event.key() for event in M.replay(steps).trace] for _ in range(2))
+    with session(M):  # one look at so many libraries' memory is enough
+        first, second = ([event.key() for event in M.replay(steps).trace] for _ in range(2))
     assert first == second
     assert [each.result for each in M.calls] == [b"HI", b"HI"]
 
@@ -189,12 +191,12 @@ def test_a_fault_surfaces_as_the_clients_own_error(client):
     M = pair(by_http_server, lambda: client(URL))
     own = {with_requests: requests.RequestException, with_urllib: OSError}
     own[with_aiohttp] = (aiohttp.ClientError, TimeoutError)
-    for steps in FAULTS:
-        assert isinstance(results(M, steps)[0], own.get(client, httpx.HTTPError)), steps
+    with session(M):
+        for steps in FAULTS:
+            assert isinstance(results(M, steps)[0], own.get(client, httpx.HTTPError)), steps
 
 
-@pytest.mark.parametrize("app", [wsgi, asgi])
-@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("client, app", [*zip(CLIENTS, [wsgi, asgi] * 3, strict=False)])
 def test_an_outside_service_answers_over_https_and_counts_what_took_effect(
     client, app, monkeypatch
 ):

@@ -1,0 +1,30 @@
+"""MemoryStorage admits 3 hits under a limit of 2."""
+
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from limits import parse, storage, strategies
+
+for name in ["fixed-window", "sliding-window-counter"]:
+    held, go = threading.Event(), threading.Event()
+
+    class Counts(Counter):
+        def pop(self, *args):
+            if threading.current_thread() is not threading.main_thread() and args[0] == key:
+                held.set()
+                go.wait()
+            return super().pop(*args)
+
+    store, limit = storage.MemoryStorage(), parse("2/hour")
+    store.storage, key = Counts(), limit.key_for("k")
+    if name != "fixed-window":
+        key = store.sliding_window_keys(key, 3600, time.time())[1]
+    limiter = strategies.STRATEGIES[name](store)
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(limiter.hit, limit, "k")
+        held.wait()
+        admitted = [limiter.hit(limit, "k"), limiter.hit(limit, "k")]
+        go.set()
+        assert admitted + [first.result()] == [True] * 3
