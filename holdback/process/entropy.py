@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from holdback.core.patching import Patch, register, simulate, simulate_function
-from holdback.core.scheduler import Task, current_task, running_task
+from holdback.core.scheduler import Task, current_task
 from holdback.private import stdlib
 from holdback.process import clock
 
@@ -41,7 +41,9 @@ def random_bytes(size: int) -> bytes:
 @contextlib.contextmanager
 def unnoticed() -> Iterator[None]:
     """For work that only some runs do, such as imports: later random values stay the same."""
-    task = running_task()
+    if (task := current_task()) is None:
+        yield
+        return
     count = task.data.get(_DRAWN, 0)
     task.data[_DRAWN] = -(1 << 40) - 1000 * task.scheduler.heartbeat
     try:

@@ -21,6 +21,7 @@ from holdback import (
     reseed,
     search,
 )
+from holdback.engine.session import session
 from tests.helpers import machine, results, simulate
 
 RUN, KEY = call("run"), {"id": {"S": "a"}}
@@ -201,3 +202,8 @@ def worker(is_repaired):
 def test_a_worker_handles_a_message_twice_and_its_repair_passes():
     assert search(worker(False), seed=0).failure.promise == "each_is_handled_once"
     assert search(worker(True), runs=30, seed=0).failure is None
+
+
+def test_boto3_between_runs_is_left_alone():
+    with mock_aws(), session(with_aws(id)):
+        assert boto3.client("s3").list_buckets()["Buckets"] == []

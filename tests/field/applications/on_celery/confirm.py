@@ -20,7 +20,8 @@ send = AbstractConnection.send_command
 def late_send(self, *args, **kwargs):
     """Celery does not wait for this reply, so a late send is the same as a slow packet."""
     if args[0] != "SUBSCRIBE":
-        return send(self, *args, **kwargs)
+        send(self, *args, **kwargs)
+        return
     self.connect()
     threading.Timer(4, send, (self, *args), kwargs).start()
 

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from limits import parse, storage, strategies
 
-for name in ["fixed-window", "sliding-window-counter"]:
+
+def confirm(name):
     held, go = threading.Event(), threading.Event()
 
     class Counts(Counter):
@@ -27,4 +28,8 @@ for name in ["fixed-window", "sliding-window-counter"]:
         held.wait()
         admitted = [limiter.hit(limit, "k"), limiter.hit(limit, "k")]
         go.set()
-        assert admitted + [first.result()] == [True] * 3
+        assert [*admitted, first.result()] == [True] * 3
+
+
+confirm("fixed-window")
+confirm("sliding-window-counter")
