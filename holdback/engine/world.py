@@ -23,11 +23,11 @@ from holdback.core.waits import unfinished
 from holdback.engine.history import SERIAL, Operation, frozen
 from holdback.engine.looking import Looking
 from holdback.errors import UsageError
-from holdback.private import forks
-from holdback.process.callers import is_programs, task_point
+from holdback.process import forking
+from holdback.process.callers import task_point
 from holdback.process.event_loop import run_on_loop
 from holdback.process.files import Disks
-from holdback.process.threads import is_own_thread, name_of
+from holdback.process.threads import name_of
 
 App = TypeVar("App")
 T = TypeVar("T")
@@ -165,11 +165,8 @@ class Node(Generic[App]):
     def _run_boot(self) -> None:
         task = running_task()
         task.reach(task_point("boot"))
-        if self._world.set_up_had_threads and not task.process.is_the_test:
-            # A process inherits no threads, and libraries drop their pools of them at a fork.
-            with task.untraced:
-                for handler in filter(is_programs, forks.child_handlers()):
-                    handler()
+        if not task.process.is_the_test:
+            forking.run_handlers(task)
         try:
             app = complete(task, self.boot(self))
         except Exception as error:
@@ -222,7 +219,6 @@ class World(Store):
         # Where a run makes calls one at a time: those that the rules have made, not yet sent.
         self.deferred: list[tuple[Operation, Callable[[], None]]] | None = None
         self._tick = itertools.count().__next__
-        self.set_up_had_threads = False
         self._own: Node[Any] | None = None
         self._set_up: Process | None = None
         self._once: list[tuple[Callable[[], object], Callable[[], None]]] = []
@@ -243,7 +239,6 @@ class World(Store):
             raise UsageError(
                 f"world.node takes a function, as in lambda node: App(), not {boot!r}."
             )
-        self._note_threads()
         self.nodes[name] = Node(self, name, boot)
         return self.nodes[name]
 
@@ -253,11 +248,6 @@ class World(Store):
         self._set_up = self.scheduler.processes[-1]
         self._set_up.is_the_test, self._set_up.on_exit = True, None
         return node
-
-    def _note_threads(self) -> None:
-        self.set_up_had_threads |= any(
-            map(is_own_thread, self._set_up.tasks if self._set_up else ())
-        )
 
     @property
     def mortal(self) -> dict[str, Node[Any]]:
@@ -383,7 +373,6 @@ class World(Store):
             saved[0].extend(scheduler.ready)
             scheduler.ready, scheduler.outages, scheduler.invariants = saved
             scheduler.is_preparing = False
-        self._note_threads()
         return results[0]
 
     def drop_references(self) -> None:

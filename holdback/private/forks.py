@@ -14,6 +14,6 @@ def child_handlers() -> list[Callable[[], object]]:
         pass
 
     os.register_at_fork(after_in_child=marker)
-    handlers = next(each for each in gc.get_referrers(marker) if type(each) is list)
-    handlers.remove(marker)
-    return handlers
+    found = next(each for each in gc.get_referrers(marker) if type(each) is list)
+    found.remove(marker)
+    return found

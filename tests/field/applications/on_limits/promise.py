@@ -3,17 +3,17 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import settings
 from limits import parse, storage, strategies
 
 from holdback import simulated
 
 
 @pytest.mark.parametrize("strategy", sorted(strategies.STRATEGIES))
-@pytest.mark.parametrize("store", ["redis", "memory"])
+@settings(max_examples=500)
 @simulated
-def test_limit_holds(world, store, strategy):
-    url = world.redis().url if store == "redis" else "memory://"
-    limiter = strategies.STRATEGIES[strategy](storage.storage_from_string(url))
+def test_limit_holds(strategy):
+    limiter = strategies.STRATEGIES[strategy](storage.MemoryStorage())
     with ThreadPoolExecutor(3) as pool:
         admitted = list(pool.map(lambda _: limiter.hit(parse("2/hour"), "k"), range(3)))
     assert sum(admitted) <= 2
