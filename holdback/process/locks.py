@@ -27,6 +27,8 @@ _OPERATION = "operation"
 _TAKE = {Lock: Lock.acquire, RLock: RLock.acquire}
 _LOCKED = Lock.locked
 _GIVE = {Lock: Lock.release, RLock: RLock.release}
+# In a task's data: how many items it has taken from queues.
+TAKEN = "items taken"
 
 
 @dataclass(slots=True)
@@ -269,6 +271,7 @@ def _operation(owner: str, name: str, writes: bool, real: Any) -> Any:
         if result is True or result is False:
             event.result = "True" if result else "False"
         if is_progress:
+            task.data[TAKEN] = task.data.get(TAKEN, 0) + (name == "get")
             task.streak.reset()
         if has_after:
             task.reach(after)

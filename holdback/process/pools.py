@@ -11,6 +11,7 @@ from holdback.private import stdlib
 from holdback.process.callers import caller, points_on, task_point
 from holdback.process.guards import escape
 from holdback.process.imports import is_importing
+from holdback.process.locks import TAKEN
 from holdback.process.threads import (
     ORDER,
     hash_by_order,
@@ -77,6 +78,7 @@ def _shutdown(task: Task, real: Any, pool: Any, *args: Any, **kwargs: Any) -> No
 
 def _run_work(task: Task, real: Any, item: Any, *args: Any) -> None:
     idle_name, task.name = task.name, name_of(stdlib.work_function(item))
+    task.data[TAKEN] = task.data.get(TAKEN, 0) + 1
     task.reach(task_point("start", task.name))
     real(item, *args)
     task.name = idle_name

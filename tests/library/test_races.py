@@ -5,9 +5,11 @@ import copy
 import heapq
 import json
 import pickle
+import queue
 import threading
 import time
 from collections import Counter, deque
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -422,3 +424,30 @@ def test_coverage_sees_the_lines_and_branches_of_probed_code(tmp_path):
     write(tmp_path / "test_it.py", COVERED)
     done = pytest_in(tmp_path, "--cov=test_it", "--cov-branch", "--cov-fail-under=100")
     assert done.returncode == 0, done.stdout
+
+
+def by_a_pool(add):
+    with ThreadPoolExecutor(2) as pool:
+        pool.map(add, range(2))
+
+
+def by_workers(add):
+    jobs = queue.Queue()
+    for each in (1, 1, None, None):
+        jobs.put(each)
+    in_threads(*[lambda: [add(each) for each in iter(jobs.get, None)]] * 2)
+
+
+@pytest.mark.parametrize("share_out", [by_a_pool, by_workers])
+def test_jobs_race_even_if_one_worker_mostly_takes_them_all(share_out):
+    def run(_):
+        counts = {"n": 0}
+
+        def add(_):
+            counts["n"] += 1
+
+        share_out(add)
+        assert counts["n"] == 2
+
+    M = settings(stateful_step_count=1)(machine(run=run))
+    assert all(search(M, runs=40, seed=seed).failure for seed in range(3))

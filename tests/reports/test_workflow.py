@@ -28,8 +28,16 @@ FIXED = """\
 """
 
 
+README_PROGRAMS = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())
+
+
+def test_the_readmes_plain_test_fails_in_its_race(tmp_path):
+    (tmp_path / "test_it.py").write_text(README_PROGRAMS[0])
+    assert 'hold("test: write hits[] in hit")' in pytest_in(tmp_path, "--holdback-seed=0").stdout
+
+
 def test_the_readmes_machine_goes_round_the_whole_loop(tmp_path):
-    source = re.search(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())[1]
+    source = README_PROGRAMS[1]
     assert len(source.splitlines()) <= 30
     subprocess.run(["git", "init", "--quiet"], cwd=tmp_path, check=True)
     (folder := tmp_path / "a project").mkdir()

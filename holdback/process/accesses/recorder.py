@@ -16,6 +16,7 @@ from holdback.core import frames
 from holdback.core.context import active
 from holdback.core.scheduler import Process, Task
 from holdback.process.accesses.sites import Site
+from holdback.process.locks import TAKEN
 from holdback.process.threads import is_own_thread
 
 # The first few tasks to use a place at a site stand for the rest.
@@ -30,9 +31,21 @@ class Span:
     # For each task, this one included, how many of its starts are known to have come earlier.
     clock: dict[Task, int]
     locks: list[object]
+    # A pool's worker counts as a new thread for each job, since another might have taken that.
+    job: object = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.job = _job(self.task)
 
     def is_before(self, other: "Span") -> bool:
         return other.clock.get(self.task, -1) >= self.clock[self.task]
+
+
+def _job(task: Task) -> object:
+    """Threads of one name that take from a queue are a pool too."""
+    name = task.identity.name
+    is_pooled = is_own_thread(task) and (name == "pool" or task.process.started[name] > 1)
+    return (task.id, is_pooled and task.data.get(TAKEN, 0))
 
 
 Uses = dict[Site, list[Span]]
@@ -78,7 +91,7 @@ class Recorder:
             elif (boot := self._boots.get(task.process)) is not None and boot.finished:
                 clock = {} if is_own_thread(task) else self._spans[boot].clock
             span = self._spans[task] = Span(task, clock | {task: 0}, task.locks[:])
-        elif span.locks != task.locks:
+        elif span.locks != task.locks or span.job != _job(task):
             span = self._spans[task] = Span(task, span.clock, task.locks[:])
         return span
 
@@ -98,7 +111,7 @@ class Recorder:
             used = self._objects[id(thing)] = Used(get, type(thing))
         spans = used.places.setdefault(variable, {}).setdefault(site, [])
         span = self._span(task)
-        if spans and spans[-1].task is task and spans[-1].locks == span.locks:
+        if spans and spans[-1].job == span.job and spans[-1].locks == span.locks:
             spans[-1] = span
         elif len(spans) < _MOST_USERS:
             spans.append(span)
@@ -132,9 +145,9 @@ def _merged(all_uses: list[Uses]) -> Uses:
 
 def _racing(uses: Uses) -> list[Site]:
     tasks = {span.task for spans in uses.values() for span in spans}
-    if len(tasks) < 2:
+    if len({span.job for spans in uses.values() for span in spans}) < 2:
         return []
-    makers = {span.task for site, spans in uses.items() if site.is_in_constructor for span in spans}
+    makers = {span.job for site, spans in uses.items() if site.is_in_constructor for span in spans}
     sites = [site for site in uses if len(makers) > 1 or not site.is_in_constructor]
     # Beside a node's event loop, a call stands for the thread that runs the loop.
     has_loop = any(task.identity.name == "loop" and not is_own_thread(task) for task in tasks)
@@ -148,9 +161,10 @@ def _racing(uses: Uses) -> list[Site]:
 
 
 def _can_overlap(one: Span, other: Span, has_loop: bool) -> bool:
-    if one.task is other.task or one.task.process is not other.task.process:
+    if one.job == other.job or one.task.process is not other.task.process:
         return False
     if has_loop and not (is_own_thread(one.task) or is_own_thread(other.task)):
         return False
     is_guarded = any(lock in other.locks for lock in one.locks)
-    return not (is_guarded or one.is_before(other) or other.is_before(one))
+    is_ordered = one.task is not other.task and (one.is_before(other) or other.is_before(one))
+    return not (is_guarded or is_ordered)
