@@ -450,4 +450,4 @@ def test_jobs_race_even_if_one_worker_mostly_takes_them_all(share_out):
         assert counts["n"] == 2
 
     M = settings(stateful_step_count=1)(machine(run=run))
-    assert all(search(M, runs=40, seed=seed).failure for seed in range(3))
+    assert all(search(M, runs=100, seed=seed).failure for seed in range(3))
