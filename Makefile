@@ -5,17 +5,20 @@ FLOORS := .venv-floors
 # Many tests start an interpreter, and each would compile the library anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test floors lint field conformance soak bench clean
+.PHONY: demo test long floors lint field conformance soak bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/holdback demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not long'
+
+long: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist worksteal -m long
 
 # The suite on the oldest release that pyproject.toml allows of each dependency.
 floors: $(FLOORS)/.dev
-	$(FLOORS)/bin/pytest -n 2 --dist worksteal
+	$(FLOORS)/bin/pytest -n 2 --dist worksteal -m 'not long'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -6,7 +6,8 @@ from pathlib import Path
 
 
 def pins(project):
-    for requirement in project["dependencies"] + project["optional-dependencies"]["postgres"]:
+    extras = project["optional-dependencies"]
+    for requirement in project["dependencies"] + extras["postgres"] + extras["redis"]:
         found = re.match(r"([\w.-]+)(?:\[.*\])?\s*>=\s*([\w.]+)", requirement)
         if found is None:
             raise ValueError(f"{requirement!r} has no floor. Write it as name>=version.")

@@ -51,6 +51,7 @@ def test_after_a_restart_the_alarm_never_runs():
         ReuseAsAClientSeesIt.replay(RACE_THEN_RESTART)
 
 
+@pytest.mark.long
 def test_a_seed_gives_one_trace_whatever_the_hash_seed():
     program = (
         "import holdback, machines.catalogue as c\n"

@@ -18,6 +18,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", SHAPES)
 def test_the_fault_is_found_and_the_repair_passes(name):
     if "deadlock" in SHAPES[name] and not has_postgres():

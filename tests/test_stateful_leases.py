@@ -75,6 +75,7 @@ def test_every_stage_has_an_example_and_every_promise_a_stage():
     assert {stage.breaks for stage in on.STAGES} == {*Leases.promises(), "Deadlock"}
 
 
+@pytest.mark.long
 def test_search_finds_stage_4_and_names_the_three_parties_and_their_locks():
     failure = search(on.Stage4, runs=300, seed=0).failure
     message = str(failure.error)

@@ -54,6 +54,7 @@ def serving(folder, command, ready):
         process.wait()
 
 
+@pytest.mark.long
 def test_remote_style_workers_share_a_finding_through_redis(tmp_path):
     if shutil.which("redis-server") is None:
         pytest.skip("needs Redis: apt-get install redis-server")

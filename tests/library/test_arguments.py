@@ -95,6 +95,7 @@ def test_draws_that_depend_on_the_state_stay_valid_while_shrinking():
     assert shrunk(Picks).steps == [call("add", item=50), call("pick", data=draws(50))]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("strategy", "is_bad", "simplest"),
     [

@@ -45,6 +45,7 @@ class AsyncAlarms(Simulation):
                 assert any(int(key.split("/")[1]) <= at for key in self.bucket.keys(f"{cell}/"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("pause", [0, 1])
 def test_the_alarm_race_is_found_also_when_the_client_first_waits(pause, seed):

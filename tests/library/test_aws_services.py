@@ -199,6 +199,7 @@ def worker(is_repaired):
     return Worker
 
 
+@pytest.mark.long
 def test_a_worker_handles_a_message_twice_and_its_repair_passes():
     assert search(worker(False), seed=0).failure.promise == "each_is_handled_once"
     assert search(worker(True), runs=30, seed=0).failure is None

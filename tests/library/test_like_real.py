@@ -76,6 +76,7 @@ def agree(program):
     assert simulate(lambda _: program()) == program()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", PRIMITIVES)
 @QUICK
 @given(data=st.data())
@@ -90,6 +91,7 @@ STATEMENTS = ("BEGIN", "BEGIN IMMEDIATE", "COMMIT", "ROLLBACK", "SELECT count(*)
 STATEMENTS += ("INSERT INTO t VALUES (1)", "DELETE FROM t")
 
 
+@pytest.mark.long
 @settings(QUICK, max_examples=30)
 @given(
     st.sampled_from(["DELETE", "WAL"]),

@@ -166,6 +166,7 @@ def test_each_server_answers_each_client_and_replays_are_identical(server, clien
     assert [each.result for each in M.calls] == [b"HI", b"HI"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("server, client", [*zip([*SERVERS, by_aiohttp], CLIENTS, strict=True)])
 def test_a_correct_pair_passes_with_every_fault(server, client):
     M = pair(server, lambda: client(URL))

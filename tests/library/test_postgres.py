@@ -307,6 +307,7 @@ async def _add_with_async_pool(pool):
         await db.execute("UPDATE t SET n = %s WHERE id = 1", [n + 1])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("boot", "add"),
     [

@@ -66,6 +66,7 @@ DRIVERS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_a_lost_update_is_found_and_its_repair_passes(driver):
     @settings(stateful_step_count=6)

@@ -341,6 +341,7 @@ class Staged(Simulation):
         assert len(self.rescues) == len(set(self.rescues))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 def test_a_bug_in_stages_is_reached(seed):
     assert search(Staged, runs=300, seed=seed).failure.promise == "a_job_is_rescued_once"

@@ -189,6 +189,7 @@ class Locked(Simulation):
         assert int(self.redis.client.get("n") or 0) >= sum(bool(c.result) for c in self.calls)
 
 
+@pytest.mark.long
 def test_an_expiring_lock_is_found():
     assert search(Locked, runs=100, seed=0).failure.promise == "nothing_is_lost"
 
