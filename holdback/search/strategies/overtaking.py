@@ -59,7 +59,12 @@ class _Choices:
 
     def next_departure(self, arrival: Event) -> s.Trap | None:
         point = arrival.point
-        if not point.regions or point.is_routine or point.phase == "after":
+        is_a_librarys_signal = point.kind == "sync"
+        if (
+            not point.regions
+            or (point.is_routine and not is_a_librarys_signal)
+            or point.phase == "after"
+        ):
             return None
         self._passed += 1
         return s.hold(exact_name(arrival)) if self._passed == self._stop_at else None

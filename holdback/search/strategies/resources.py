@@ -45,7 +45,7 @@ class Resources:
             counts[key] = counts.get(key, 0) + 1
             for space, first, _ in point.regions:
                 kin = (space, first.partition("/")[0] if "/" in first else "")
-                users.setdefault(kin, {})[operation] = point.is_routine
+                users.setdefault(kin, {})[operation] = point.is_routine and point.kind != "sync"
         for (_, task, operation), count in counts.items():
             self.counts[task, operation] = min(count, self.counts.get((task, operation), count))
         for operations in users.values():

@@ -22,7 +22,6 @@ class Site:
     kind: Kind
     faults: tuple[str, ...]
     writes: bool
-    is_routine: bool
     arrivals: int = 0
     # Another task has used the same key, table or lock, and one of the two wrote.
     contested: bool = False
@@ -41,7 +40,6 @@ class Site:
         is_delay = departure in ("hold", "stall")
         weight = (1 if self.contested or not is_delay else 0.3) * (1 + self.is_request)
         weight *= 1.5 if self.is_request and self.writes else 1
-        weight *= 0.1 if self.is_routine and not self.is_request else 1
         if departure == "hold":
             # Just before a contested lock, a task has decided and not yet acted.
             weight *= 6 if self.contested and self.kind == "lock" else 1
@@ -74,7 +72,7 @@ class Sites:
             if name not in self.all and len(self.all) >= _MOST_SITES:
                 name = (arrival.task, f"{point.verb} {point.phase}")
             site = self.all.setdefault(
-                name, Site(*name, point.kind, point.faults, bool(point.writes), point.is_routine)
+                name, Site(*name, point.kind, point.faults, bool(point.writes))
             )
             self.faults.update(site.faults)
             if len(self._by_point) >= _MOST_NAMES:
