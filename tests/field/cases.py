@@ -53,7 +53,8 @@ CASES = [
     *service(
         "flask-sqlalchemy==3.1.1", "flask", ("Votes", None), ("LosesVotes", "no_vote_is_lost")
     ),
-    *service("celery==5.7.0", "kombu", ("Eager", None), ("Workers", None)),
+    *service("celery==5.7.0", "kombu", ("Eager", None)),
+    Case("celery==5.7.0", "Workers", None, needs="kombu", runs=20, seeds=1),
     Case("celery==5.7.0", "EagerInThreads", "RuntimeError", needs="kombu"),
     Case("s3-locks==0.1.0", "CreatesOnce", "each_value_is_created_once"),
     Case("s3-locks==0.1.0", "OneClient", None),

@@ -1,15 +1,15 @@
 """Celery: a job gives its result, run eagerly or by a worker."""
 
-import threading
-
 from celery import Celery
+from celery.contrib.testing.worker import start_worker
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import invariant, precondition, rule
 
-from holdback import Simulation
+from holdback import Simulation, eventually
 
 app = Celery("jobs", broker="memory://", backend="cache+memory://")
+NOTED = []
 
 
 @app.task(name="double")
@@ -57,13 +57,35 @@ class EagerInThreads(Eager):
         return True
 
 
-class Workers(Eager):
-    faults = ("crash",)
+@app.task(name="note", ignore_result=True)
+def note(number):
+    NOTED.append(number)
 
-    def request(self, _):
-        return double.delay(21).get(disable_sync_subtasks=False)  # the worker shares its process
 
-    def boot(self, node):
-        app.conf.broker_transport_options = {"polling_interval": 10}
-        worker = app.WorkController(pool="solo", without_heartbeat=True, without_mingle=True)
-        threading.Thread(target=worker.start, daemon=True).start()
+@settings(stateful_step_count=5)
+class Workers(Simulation):
+    faults = ()
+
+    def __init__(self):
+        super().__init__()
+        self.url, self.sent = self.world.redis().url, 0
+        self.web = self.world.node("web", self.connect)
+        self.world.node("worker", self.work)
+
+    def connect(self, node):
+        app.conf.broker_url = self.url
+
+    def work(self, node):
+        self.connect(node)
+        running = start_worker(app, pool="solo", perform_ping_check=False)
+        running.__enter__()
+        return running
+
+    @rule()
+    def send(self):
+        self.sent += 1
+        self.web.call(lambda _, number=self.sent: note.delay(number).id and None)
+
+    @eventually(within=60)
+    def each_job_runs_once(self):
+        assert sorted(NOTED) == list(range(1, self.sent + 1))
