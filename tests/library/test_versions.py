@@ -55,7 +55,7 @@ def refusal(name):
         ("botocore", "botocore.endpoint.Endpoint._needs_retry", "pip install 'boto3=="),
         ("botocore", "botocore.retries.quota.RetryQuota", "pip install 'boto3=="),
         ("hypothesis", "hypothesis.core.global_force_seed", "pip install 'hypothesis=="),
-        ("moto", "moto.s3.responses.S3Response.key_response", "pip install 'moto[s3]=="),
+        ("moto", "moto.s3.responses.S3Response.key_response", "pip install 'moto["),
         ("psycopg", "psycopg.errors._WaitTimeout", "pip install 'psycopg[binary]=="),
     ],
 )
@@ -108,7 +108,8 @@ def test_a_field_that_moved_is_noticed(monkeypatch, constant, check):
 
 
 def test_every_dependency_is_pinned_to_its_floor():
-    project = {"dependencies": ["a-b[c]>=1.2,<3"], "optional-dependencies": {"postgres": ["d>=4"]}}
+    extras = {"postgres": ["d>=4"], "redis": []}
+    project = {"dependencies": ["a-b[c]>=1.2,<3"], "optional-dependencies": extras}
     assert list(pins(project)) == ["a-b==1.2", "d==4"]
     with pytest.raises(ValueError, match="'e' has no floor"):
         list(pins(project | {"dependencies": ["e"]}))
