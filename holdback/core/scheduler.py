@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import itertools
 import sys
 import weakref
@@ -112,6 +113,17 @@ class _Depth:
         return self.depth > 0
 
 
+def _new_greenlet(run: Callable[..., object], parent: greenlet) -> greenlet:
+    """On 3.11 a collection may start while it is half made, and then crashes on it."""
+    if not gc.isenabled():
+        return greenlet(run, parent)
+    gc.disable()
+    try:
+        return greenlet(run, parent)
+    finally:
+        gc.enable()
+
+
 def _source_at(point: Point, frame: FrameType | None) -> frames.Source | None:
     """A race within a library is told in the library's lines."""
     is_within = point.kind in ("lock", "sync", "memory")
@@ -156,7 +168,7 @@ class Task:
         self._accesses: dict[str, int] = {}
         # The locks that it has taken for the program.
         self.locks: list[object] = []
-        self.greenlet = greenlet(self._main, scheduler.driver)
+        self.greenlet = _new_greenlet(self._main, scheduler.driver)
         self._body, self._runs = body, body is not None
         self._last_point = NOWHERE
         self._woken = False

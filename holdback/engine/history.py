@@ -25,6 +25,8 @@ class Operation:
     # The result as it was when it was returned, and in words.
     value: Hashable = None
     text: str = ""
+    # That of its task, once it has begun to run.
+    lane: int | None = None
     # What it raised, if that is listed in `raises` and was no fault's work.
     raised: type[BaseException] | None = None
 

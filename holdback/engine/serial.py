@@ -6,6 +6,7 @@ Each order that is tried is a run of its own. Orders that got furthest are varie
 import heapq
 import itertools
 from collections.abc import Callable
+from typing import cast
 
 from holdback.core import steps as s
 from holdback.core.clock import SECOND
@@ -17,6 +18,7 @@ from holdback.engine.run import Run
 MOST_ACTIONS = 20
 # That a call may wait for, before it is taken to wait for another call.
 _MOST_TIMERS = 1000
+_Moments = dict[Operation, tuple[int, int]]
 Execute = Callable[[Callable[[Run], None]], Outcome]
 
 
@@ -25,21 +27,21 @@ def check(outcome: Outcome, execute: Execute, budget: int) -> None:
     history = [each for each in outcome.history if each.action is not None]
     if not any(each.is_known for each in history):
         return
-    numbers = itertools.count()
+    numbers, moments = itertools.count(), _moments(outcome, history)
     queue: list[tuple[int, int, int, list[Operation]]] = [(0, 0, 0, [])]
     trials: list[_Trial] = []
     while queue:
         if len(trials) == budget:
             raise Undecided
         _, changes, _, start = heapq.heappop(queue)
-        trials.append(trial := _Trial(outcome, history, start))
+        trials.append(trial := _Trial(outcome, history, moments, start))
         if (error := execute(trial.direct).error) is not None:
             trial.instead = f"it raises {type(error).__name__}"
         elif trial.is_complete:
             return
         for place in range(len(start), len(trial.order)):
             before = trial.order[:place]
-            for other in may_come_next([each for each in history if each not in before]):
+            for other in may_come_next([e for e in _may_have_run(history) if e not in before]):
                 if other is not trial.order[place]:
                     entry = (-trial.explained, changes + 1, -next(numbers), [*before, other])
                     heapq.heappush(queue, entry)
@@ -50,11 +52,38 @@ def check(outcome: Outcome, execute: Execute, budget: int) -> None:
     raise error
 
 
+def _moments(outcome: Outcome, history: list[Operation]) -> _Moments:
+    """When each call seems to have taken effect: at its last write, or else at its first read."""
+    writes: dict[int | None, tuple[int, int]] = {}
+    reads: dict[int | None, tuple[int, int]] = {}
+    ends: dict[int | None, tuple[int, int]] = {}
+    for index, event in enumerate(outcome.trace):
+        point, moment = event.point, (event.time, index)
+        ends[event.lane] = moment
+        if point.store and event.kind != "held" and event.fate not in ("failed", "delayed"):
+            reads.setdefault(event.lane, moment)
+            if point.writes:
+                writes[event.lane] = moment
+    known = ends | reads | writes
+    moments = {each: writes[each.lane] for each in history if each.lane in writes}
+    for each in history:
+        if each.is_known:
+            moments[each] = known[each.lane] if each.label else (cast(int, each.value), -1)
+    return moments
+
+
+def _may_have_run(history: list[Operation]) -> list[Operation]:
+    return [each for each in history if each.is_known or each.lane is not None]
+
+
 class _Trial:
     """Rules run in their own order, each when the first of its calls, or a later one, is due."""
 
-    def __init__(self, given: Outcome, history: list[Operation], start: list[Operation]) -> None:
+    def __init__(
+        self, given: Outcome, history: list[Operation], moments: _Moments, start: list[Operation]
+    ) -> None:
         self._given, self._history, self._start = given, history, start
+        self._moments = moments
         self.order: list[Operation] = []
         self.instead, self.is_complete = "", False
 
@@ -62,14 +91,25 @@ class _Trial:
     def explained(self) -> int:
         return sum(each.is_known for each in self.order[:-1])
 
+    def _likeliest(self, pending: list[Operation]) -> Operation:
+        """An unknown call only if it wrote, and has not been passed over."""
+        moments = self._moments
+        latest = max((moments[each] for each in self.order if each in moments), default=(-1, -1))
+        likely = (
+            each
+            for each in may_come_next(pending)
+            if each.is_known or (each in moments and moments[each] > latest)
+        )
+        return min(likely, key=moments.__getitem__)
+
     def direct(self, run: Run) -> None:
-        self.order, pending = [], self._history[:]
+        self.order, pending = [], _may_have_run(self._history)
         calls = [each for each in self._history if each.label]
         run.scheduler.invariants, run.world.deferred, taken = None, [], 0
         deferred = run.world.deferred
         while any(each.is_known for each in pending):
             given = self._start[len(self.order) :]
-            wanted = given[0] if given else min(may_come_next(pending), key=lambda e: e.over)
+            wanted = given[0] if given else self._likeliest(pending)
             self.order.append(wanted)
             pending.remove(wanted)
             assert wanted.action is not None

@@ -143,6 +143,8 @@ class Node(Generic[App]):
         task = running_task()
         request = Point("call", "call", call.name, request=self._scheduler.new_request())
         task.reach(request)
+        if call.operation is not None:
+            call.operation.lane = task.lane
         result = error = None
         try:
             result = complete(task, fn(self._app[0]))

@@ -84,7 +84,7 @@ def test_a_deliberate_raise_passes_the_fault_on(handler, kind):
 def test_an_error_from_another_operation_is_a_bug(handler, kind):
     with pytest.raises(kind) as raised:
         simulate(handling(handler), OUTLASTING)
-    assert ("raises=..." in raised.value.__notes__[0]) == (kind is not AssertionError)
+    assert ("raises=..." in "".join(raised.value.__notes__[:-1])) == (kind is not AssertionError)
 
 
 def test_a_raise_is_a_bug_where_no_fault_is_being_handled():

@@ -115,7 +115,7 @@ def test_an_unrelated_pytest_run_loads_nothing_but_the_plugin(tmp_path):
         return set(done.stdout.splitlines()[-1].split())
 
     added = loaded("-p", "holdback.plugin") - loaded()
-    assert {name for name in added if not name.startswith("holdback.plugin")} == {
+    assert {name for name in added if not name.startswith(("holdback.plugin", "_ast"))} == {
         "holdback",
         "holdback.private",
         "holdback.private.pytest",

@@ -207,9 +207,9 @@ def test_garbage_is_collected_within_a_run_that_grows(monkeypatch, growth, is_sp
     peak, log = [100], []
 
     def run(_):
+        watched = weakref.ref(Finalised(log))
         peak[0] *= growth
         garbage.collector.watch_memory()
-        watched = weakref.ref(Finalised(log))
         for _ in range(20_000):
             Cycle()
         left = sum(type(each) is Cycle for each in gc.get_objects())
