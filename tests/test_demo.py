@@ -19,6 +19,7 @@ def wheel(tmp_path_factory):
     return folder / "installed"
 
 
+@pytest.mark.long
 def test_the_wheel_has_one_package_and_its_demo_works_anywhere(wheel, tmp_path):
     assert [path.name for path in wheel.iterdir() if path.suffix != ".dist-info"] == ["holdback"]
     folder = tmp_path / "my démo"

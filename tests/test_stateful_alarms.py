@@ -62,6 +62,7 @@ TestReuseAsAClientSeesIt = ReuseAsAClientSeesIt.TestCase
 TestGuarded = Guarded.TestCase
 
 
+@pytest.mark.long
 def test_search_finds_the_race_and_the_fix_passes_it():
     failure = search(catalogue.Reuse, runs=200, seed=0).failure
     assert failure.promise == "acknowledged_alarm_has_wake_entry"

@@ -34,6 +34,7 @@ EXAMPLES = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("variant", catalogue.FOLLOWER_VARIANTS, ids=lambda each: each.__name__)
 def test_the_example_breaks_the_variant_and_passes_on_the_correct_design(variant):
     with pytest.raises((AssertionError, NeverFinishes)) as raised:

@@ -220,6 +220,7 @@ async def threads_from_a_loop(numbers):
     return seen, await asyncio.to_thread(back_on_the_loop)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "program",
     [

@@ -175,6 +175,7 @@ def test_a_bug_at_the_end_of_a_long_job_is_found_as_itself():
     assert isinstance(search(machine(job=job), seed=0).failure.error, KeyError)
 
 
+@pytest.mark.long
 def test_a_search_has_room_for_calls_of_10_000_inserts():
     def load(_):
         db = sqlite3.connect(":memory:")

@@ -155,6 +155,7 @@ def pair(serve, ask, outside=None):
 ASK = call("ask")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("client", CLIENTS)
 @pytest.mark.parametrize("server", SERVERS)
 def test_each_server_answers_each_client_and_replays_are_identical(server, client):

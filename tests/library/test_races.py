@@ -170,6 +170,7 @@ def test_a_race_is_found_named_by_its_variable_and_replayed_with_nothing_learned
         machine(run=program).replay(failure.steps)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("program", programs_in(tuning) + programs_in(held_out))
 def test_a_classic_is_found_and_its_repair_passes(program):
     assert search(machine_of(program), runs=1000, seed=0).failure is not None

@@ -191,7 +191,7 @@ class Locked(Simulation):
 
 @pytest.mark.long
 def test_an_expiring_lock_is_found():
-    assert search(Locked, runs=100, seed=0).failure.promise == "nothing_is_lost"
+    assert search(Locked, runs=500, seed=0).failure.promise == "nothing_is_lost"
 
 
 def test_a_lock_that_never_expires_passes():

@@ -68,6 +68,7 @@ def test_a_trace_opens_whole(name, monkeypatch, capsys, tmp_path):
     assert json.JSONDecoder().raw_decode(embedded)[0].items() >= saved.items()
 
 
+@pytest.mark.long
 def test_the_reference_suites_examples_and_the_manuals_programs_pass(tmp_path):
     with tarfile.open(HERE / "157b42a.tar.xz") as archive:
         for member in filter(tarfile.TarInfo.isfile, archive):
