@@ -1,5 +1,6 @@
 """The alarm race: the per-alarm design keeps its promises, and the two others do not."""
 
+import pytest
 from hypothesis import Phase, example, settings
 
 from holdback import advance, call, hold, land_late, release, restart, search
