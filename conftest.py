@@ -11,3 +11,8 @@ os.environ.update(
 )
 for _name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
     os.environ.pop(_name, None)
+
+
+def pytest_configure(config):
+    """Here, since the demo's copy of the suite has no pyproject.toml."""
+    config.addinivalue_line("markers", "long: a slow test, for `make long`")
