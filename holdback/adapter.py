@@ -7,7 +7,7 @@ from holdback.core.clock import EPOCH, SECOND
 from holdback.core.context import acting_as
 from holdback.core.frames import is_trusted
 from holdback.core.injected import injected
-from holdback.core.patching import Patch, intercept, register, replace, simulate
+from holdback.core.patching import Patch, forward, intercept, register, replace, simulate
 from holdback.core.points import Point
 from holdback.core.regions import Regions
 from holdback.core.requests import Request
@@ -60,6 +60,7 @@ __all__ = [
     "current_scheduler",
     "current_task",
     "escape",
+    "forward",
     "injected",
     "intercept",
     "is_copied",

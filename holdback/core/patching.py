@@ -120,6 +120,25 @@ def replace(owner: Any, name: str, make: _Wrap) -> Patch:
     return _patch(owner, name, make)
 
 
+def forward(cls: type, members: dict[str, Any], stand_in: Callable[[Any], Any]) -> list[Patch]:
+    """Makes those methods and fields of a C type act on ``stand_in(instance)``."""
+
+    def method(real: Any) -> Any:
+        return lambda self, *args, **kwargs: real(stand_in(self), *args, **kwargs)
+
+    def field(real: Any) -> Any:
+        return property(
+            lambda self: real.__get__(stand_in(self)),
+            lambda self, value: real.__set__(stand_in(self), value),
+        )
+
+    fields = (types.GetSetDescriptorType, types.MemberDescriptorType)
+    return [
+        replace(cls, name, field if isinstance(member, fields) else method)
+        for name, member in members.items()
+    ]
+
+
 def rebind(owner: Any, name: str, make: _Wrap) -> Patch:
     """``replace``, but not in place: for a function that the interpreter knows by identity."""
     return _AttributePatch(owner, name, make)

@@ -3,16 +3,14 @@
 Its state is in C, so each process gets its own, to which the inherited one passes everything.
 """
 
-import types
 from typing import Any
 
 import psycopg2
 from psycopg2 import extensions
 
-from holdback.adapter import Patch, Scheduler, Store, Task, current_task, replace
+from holdback.adapter import Patch, Scheduler, Store, Task, current_task, forward
 from holdback.stores.postgres.session import Session
 
-_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _COPIED = ("cursor_factory", "isolation_level", "readonly", "deferrable", "autocommit")
 
 
@@ -58,17 +56,9 @@ def _stand_in(connection: Any) -> Any:
 
 
 def patches() -> list[Patch]:
-    def method(real: Any) -> Any:
-        return lambda self, *args, **kwargs: real(_stand_in(self), *args, **kwargs)
-
-    def field(real: Any) -> Any:
-        return property(
-            lambda self: real.__get__(_stand_in(self)),
-            lambda self, value: real.__set__(_stand_in(self), value),
-        )
-
-    return [
-        replace(extensions.connection, name, field if isinstance(member, _FIELDS) else method)
+    members = {
+        name: member
         for name, member in vars(extensions.connection).items()
         if name[0].islower() or name in ("__enter__", "__exit__")
-    ]
+    }
+    return forward(extensions.connection, members, _stand_in)

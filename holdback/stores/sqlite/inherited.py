@@ -7,10 +7,8 @@ everything on to that. Until somebody writes, a real database is read where it i
 import contextlib
 import functools
 import sqlite3
-import types
 import weakref
 from sqlite3 import Connection, Cursor
-from typing import Any
 
 from holdback.adapter import (
     Patch,
@@ -20,10 +18,10 @@ from holdback.adapter import (
     UsageError,
     current_scheduler,
     current_task,
+    forward,
     is_copied,
     is_real,
     may_change,
-    replace,
 )
 from holdback.stores.sqlite import existing
 from holdback.stores.sqlite.connections import Databases, query
@@ -31,9 +29,8 @@ from holdback.stores.sqlite.functions import Unsimulated
 from holdback.stores.sqlite.likeness import Likeness, can_be_imitated
 
 _bind_cursor = Cursor.__init__
-_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _MEMBERS = {
-    name: isinstance(member, _FIELDS)
+    name: member
     for name, member in vars(Connection).items()
     if (name[0].islower() and not name.startswith("execute")) or name == "__exit__"
 }
@@ -165,13 +162,4 @@ def _stand_in(connection: Connection) -> Connection:
 
 @functools.cache
 def _forwarding() -> list[Patch]:
-    def method(real: Any) -> Any:
-        return lambda self, *args, **kwargs: real(_stand_in(self), *args, **kwargs)
-
-    def field(real: Any) -> Any:
-        return property(
-            lambda self: real.__get__(_stand_in(self)),
-            lambda self, value: real.__set__(_stand_in(self), value),
-        )
-
-    return [replace(Connection, name, field if each else method) for name, each in _MEMBERS.items()]
+    return forward(Connection, _MEMBERS, _stand_in)
