@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 import boto3
+from botocore.config import Config as ClientConfig
 from hypothesis import strategies as st
 from hypothesis.stateful import rule
 
@@ -19,6 +20,9 @@ cells = st.sampled_from(CELLS)
 ALL_FAULTS = (*Simulation.faults, "disk_loss", "clock_skew")
 # Runs begin at 09:59, just before the first time that an alarm can be set for.
 _START = (9 * 60 + 59) * 60
+
+# The examples count on three attempts, and the default differs between botocore's releases.
+_RETRIES = ClientConfig(retries={"mode": "standard"})
 
 
 class Fleet(Simulation):
@@ -41,7 +45,7 @@ class Fleet(Simulation):
         peers = tuple(name for name in self.node_names if name != node.name)
         # Small pages, so that a few entries are enough to need a second one.
         config = Config(node.name, "cells", node.disk, on_alarm, scan_page=2, peers=peers)
-        return self.host(boto3.client("s3"), config)
+        return self.host(boto3.client("s3", config=_RETRIES), config)
 
     def on_alarm(self, node: str, cell: str, at: float) -> None:
         """The application's handler."""

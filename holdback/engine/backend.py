@@ -12,6 +12,8 @@ from typing import Any
 from holdback.private import hypothesis
 
 _SMALL_RANGE = 4096
+# Hypothesis's own engine is what tries zero and the empty string; its provider seldom draws them.
+_SIMPLEST_ODDS = 0.03
 _REUSE_RATES = (0.0, 0.3, 0.7, 0.95)
 
 
@@ -75,4 +77,6 @@ class Backend(hypothesis.Provider):
             low, high = constraints["min_value"], constraints["max_value"]
             if low is not None and high is not None and high - low < _SMALL_RANGE:
                 return self.random.randint(low, high)
+        if kind != "boolean" and self.random.random() < _SIMPLEST_ODDS:
+            return hypothesis.simplest(kind, constraints)
         return default()
