@@ -28,6 +28,8 @@ from holdback.search.strategies import rotation
 
 # Passing runs with these numbers, and every hundredth, are run twice.
 _CHECKED_RUNS = (1, 2, 10, 30)
+# After so many, one run in eight at most is traced: some programs make new code for ever.
+_FIRST_TRACED_RUNS = 16
 _SECOND_OPINIONS, _NEARBY_RUNS = 3, 60
 
 
@@ -59,6 +61,7 @@ class Searcher:
         self._turns, self._learners = strategies(definition, self._random)
         # Whether the last run was traced, and whether it showed more than was known.
         self._was_traced = self._has_learned = False
+        self._traced_runs = 0
         self._progress = progress
 
     @property
@@ -70,11 +73,14 @@ class Searcher:
         definition = self.definition if like is None else for_replaying(self.definition, like)
         runs, lessons = self.coverage.runs, accesses.lessons
         is_due = runs < 3 or runs in (7, 19) or runs % 64 == 43
-        self._was_traced = not like and (is_due or self._has_learned)
+        is_owed = self._has_learned and self._traced_runs < _FIRST_TRACED_RUNS + runs // 8
+        self._was_traced = not like and (is_due or is_owed)
+        self._traced_runs += self._was_traced
         outcome = execute(
             definition, direct, False, not like and is_thorough(runs), self._was_traced
         )
-        self._has_learned = accesses.lessons != lessons
+        if self._was_traced:
+            self._has_learned = accesses.lessons != lessons
         if (
             self._was_traced
             and outcome.error

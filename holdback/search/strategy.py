@@ -1,5 +1,6 @@
 """What a search strategy is: it makes every choice in a run, and the executor does the rest."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import NamedTuple, Protocol
@@ -12,9 +13,12 @@ from holdback.engine.ending import end
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.run import Run
+from holdback.process.accesses.current import accesses
 
 # A run takes no more actions once it has had this many steps, or half of `max_steps`.
 _LONG_RUN = 50_000
+# Before a traced run may end early. Two of them then share a node, among up to three.
+_TRACED_CALLS = 4
 PAUSES = (0.1, 1, 5, 10, 30, 60, 120, 300, 600, 3600)
 
 
@@ -72,6 +76,13 @@ def direct(
     while run.uninitialized:
         run.call(call(random.choice(list(run.uninitialized))), fresh=True)
     while choices.next_action():
-        if scheduler.steps > min(_LONG_RUN, scheduler.max_steps // 2):
+        if scheduler.steps > min(_LONG_RUN, scheduler.max_steps // 2) or _is_traced_enough(run):
             break
     end(run)
+
+
+def _is_traced_enough(run: Run) -> bool:
+    if not accesses.is_repeating:
+        return False
+    calls = Counter(each.step.rule for each in run.outcome.actions if isinstance(each.step, call))
+    return all(calls[name] >= _TRACED_CALLS for name in run.definition.rules)

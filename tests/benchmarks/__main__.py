@@ -6,9 +6,10 @@ import sys
 import conftest  # noqa: F401  (dummy credentials)
 from tests.benchmarks.classics import classics
 from tests.benchmarks.corpus import corpus, race
-from tests.benchmarks.costs import costs, growth, memory
+from tests.benchmarks.costs import costs, growth
 from tests.benchmarks.measuring import print_table
 from tests.benchmarks.peers import peers
+from tests.benchmarks.services import memory, services, set_up
 from tests.benchmarks.startup import startup
 from tests.benchmarks.stores import stores
 from tests.helpers import ROOT, pytest_in
@@ -28,7 +29,20 @@ def workers():
 
 SECTIONS = {
     each.__name__: each
-    for each in (costs, stores, growth, race, peers, classics, workers, corpus, memory, startup)
+    for each in (
+        costs,
+        stores,
+        services,
+        set_up,
+        growth,
+        race,
+        peers,
+        classics,
+        workers,
+        corpus,
+        memory,
+        startup,
+    )
 }
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """What a step, a request and a run cost, and how that grows."""
 
-import gc
 import sqlite3
 import threading
 import time
@@ -12,7 +11,6 @@ from holdback import call, search
 from holdback.engine.machine import Definition
 from holdback.engine.playback import play
 from holdback.engine.session import session
-from holdback.search.searcher import Limits, Searcher
 from machines.alarms import Alarms
 from tests.benchmarks.measuring import around, cpu_seconds, medians, print_table
 
@@ -113,17 +111,3 @@ def growth():
             small, large = medians(make(size), make(10 * size), rounds=9)
             rows.append((f"{size:,} to {10 * size:,} {name}", f"{large / small:.1f}"))
     print_table(["Ten times the size", "Times the CPU time"], rows)
-
-
-def resident_megabytes():
-    with open("/proc/self/statm") as status:
-        return int(status.read().split()[1]) * 4096 / 1e6
-
-
-def memory():
-    searcher, rows = Searcher(Definition(Alarms), seed=0), []
-    with session(Alarms):
-        for runs in (1000, 10_000, 20_000, 30_000, 40_000, 50_000):
-            assert searcher.find(Limits(runs, actions=10)) is None
-            rows.append((f"{runs:,}", f"{resident_megabytes():.1f}", f"{len(gc.get_objects()):,}"))
-    print_table(["Runs of `Alarms`, 10 actions each", "Resident MB", "Objects"], rows)

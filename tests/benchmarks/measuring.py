@@ -51,3 +51,8 @@ def print_table(header, rows):
     print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def resident_megabytes():
+    with open("/proc/self/statm") as status:
+        return int(status.read().split()[1]) * 4096 / 1e6

@@ -25,8 +25,6 @@ from holdback.process.memory import owners
 from holdback.process.memory.census import ByClass
 from holdback.process.memory.views import Views
 
-# In one traced run, for one site.
-_MOST_NOTES = 300
 _Codes = list[tuple[FunctionType, CodeType]]
 
 
@@ -50,7 +48,7 @@ class _Probe:
         event = task.access(self.name, point)
         if event is not None and task.scheduler.shows_memory:
             event.result = places.value_text(self.site, operands, sys._getframe(1).f_globals)
-        if recorder is not None and recorder.hits[self.site] < _MOST_NOTES:
+        if recorder is not None and recorder.count(self.site):
             self._note(recorder, task, operands)
         self.kept = None
         return False
@@ -58,7 +56,6 @@ class _Probe:
     def _note(self, recorder: Recorder, task: Task, operands: tuple[Any, ...]) -> None:
         site = self.site
         kind, variable = site.kind, site.variable
-        recorder.hits[site] += 1
         if kind == "global":
             thing = sys._getframe(2).f_globals
         elif kind == "named" and type(variable := operands[1]) is not str:
@@ -108,7 +105,8 @@ class _Accesses:
         self.unexplored: set[str] = set()
         self._targets: dict[Pattern, None] = {}
         # The code that tasks have run; and their files, each with whether it is the project's.
-        self._codes: dict[int, CodeType] = {}
+        # By value, since a library may generate the same code anew in each process.
+        self._codes: set[tuple[str, CodeType]] = set()
         self._files: dict[str, bool] = {}
         self._named: set[str] = set()
         self._functions: tuple[int, Functions] | None = None
@@ -125,6 +123,11 @@ class _Accesses:
         finally:
             self._install([])
             _Accesses.__init__(self)
+
+    @property
+    def is_repeating(self) -> bool:
+        """Whether this is a traced run that has long shown nothing new."""
+        return self.recorder is not None and self.recorder.is_repeating
 
     def want(self, targets: Iterable[Pattern]) -> bool:
         """Makes points of what these name. Says whether that takes traced runs."""
@@ -153,7 +156,8 @@ class _Accesses:
 
     def _is_used(self, body: Body) -> bool:
         """All of a project's file is probed, for the sake of paths that few runs take."""
-        return self._files.get(body.code.co_filename, False) or id(body.code) in self._codes
+        file = body.code.co_filename
+        return self._files.get(file, False) or (file, body.code) in self._codes
 
     def _plan(self, is_traced: bool) -> _Codes:
         if self._bodies_for != len(self._codes):
@@ -221,7 +225,7 @@ class _Accesses:
             if not self._files.get(code.co_filename):
                 is_own = owners.of_namespace(namespace) is owners.Owner.PROJECT
                 self._files[code.co_filename] = is_own and not code.co_filename.startswith("<")
-                self._codes[id(code)] = code
+                self._codes.add((code.co_filename, code))
 
     def _learn_races(self, recorder: Recorder, bookkeeping: Bookkeeping, views: Views) -> None:
         apps = [app for app in views.apps() if app is not views.machine]

@@ -6,7 +6,6 @@ Only starting and joining a thread count as an order.
 
 import itertools
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
@@ -21,6 +20,10 @@ from holdback.process.threads import is_own_thread
 
 # The first few tasks to use a place at a site stand for the rest.
 _MOST_USERS = 6
+# For one site.
+_MOST_NOTES = 300
+# Accesses and calls since the last that was the first at its site or of its function.
+_MOST_REPEATS = 20_000
 
 
 @dataclass(eq=False, slots=True)
@@ -65,7 +68,8 @@ class Recorder:
     def __init__(self) -> None:
         # The program's code that tasks ran, with its module's globals.
         self.codes: dict[int, tuple[CodeType, dict[str, Any]] | None] = {}
-        self.hits: Counter[Site] = Counter()
+        self._hits: dict[Site, int] = {}
+        self._repeats = 0
         # Attributes that were written by their name as a string.
         self.named: set[str] = set()
         self._objects: dict[int, Used] = {}
@@ -74,13 +78,27 @@ class Recorder:
         self._boots: dict[Process, Task] = {}
 
     def profile(self, frame: FrameType, event: str, _: object) -> None:
-        if event == "call" and id(frame.f_code) not in self.codes:
-            task = active.task
-            if task is not None and not (task.untraced.depth or task.scheduler.is_preparing):
-                is_programs = frames.is_program(frame)
-                self.codes[id(frame.f_code)] = (
-                    (frame.f_code, frame.f_globals) if is_programs else None
-                )
+        if event != "call":
+            return
+        known = self.codes.get(id(frame.f_code), False)
+        if known:
+            self._repeats += 1
+        elif known is False and (task := active.task) is not None:
+            if not (task.untraced.depth or task.scheduler.is_preparing):
+                self.codes[id(frame.f_code)] = None
+                if frames.is_program(frame):
+                    self.codes[id(frame.f_code)] = (frame.f_code, frame.f_globals)
+                    self._repeats = 0
+
+    def count(self, site: Site) -> bool:
+        """Says whether this access is to be noted."""
+        hits = self._hits[site] = self._hits.get(site, 0) + 1
+        self._repeats = self._repeats + 1 if hits > 1 else 0
+        return hits <= _MOST_NOTES
+
+    @property
+    def is_repeating(self) -> bool:
+        return self._repeats > _MOST_REPEATS
 
     def _span(self, task: Task) -> Span:
         span = self._spans.get(task)

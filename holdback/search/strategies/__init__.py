@@ -7,6 +7,7 @@ from random import Random
 from holdback.engine.machine import Definition
 from holdback.search.strategies.aimed_departures import AimedDepartures
 from holdback.search.strategies.onward import Onward
+from holdback.search.strategies.opening import Opening
 from holdback.search.strategies.overtaking import Overtaking
 from holdback.search.strategies.priorities import Priorities
 from holdback.search.strategies.resources import Resources
@@ -29,6 +30,7 @@ def rotation(definition: Definition, random: Random) -> Rotation:
                 yield from (walk(), walk(), aimed, walk())
                 yield from (walk(), overtaking, walk(), walk(), onward)
             else:
-                yield from (aimed, walk(), aimed, overtaking, onward)
+                yield from (aimed, Opening(walk(), aimed), aimed)
+                yield from (Opening(overtaking, aimed), onward)
 
     return Rotation(turns(), [resources, aimed, onward])
