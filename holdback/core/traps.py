@@ -62,6 +62,8 @@ class Traps:
         self.repeated: set[int] = set()
         # In a search: asked at each point for a trap to set there.
         self.next_departure: Callable[[Event], Trap | None] | None = None
+        # False once nothing can, so that libraries' many accesses need not be arrivals.
+        self.may_hold_memory = True
         # The faults that will hit a task's next attempt too, by lane.
         self.repeats: dict[int, Placed] = {}
 

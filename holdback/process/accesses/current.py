@@ -12,13 +12,13 @@ from holdback.core.patterns import Pattern
 from holdback.core.points import Point
 from holdback.core.profiling import profiling
 from holdback.core.scheduler import Task
-from holdback.private import bytecode
+from holdback.private import bytecode, cpython
 from holdback.private.bytecode import Insertion
 from holdback.private.cpython import real_get_ident
 from holdback.process import threads
 from holdback.process.accesses import instrumenting, places
 from holdback.process.accesses.bookkeeping import Bookkeeping
-from holdback.process.accesses.instrumenting import Body, Functions
+from holdback.process.accesses.instrumenting import Body
 from holdback.process.accesses.recorder import Recorder
 from holdback.process.accesses.sites import Site
 from holdback.process.memory import owners
@@ -45,6 +45,8 @@ class _Probe:
         if task.scheduler.is_preparing or not task.process.alive:
             return False
         point, recorder = accesses.points.get(self.name), accesses.recorder
+        if point and point.is_routine and not (recorder or task.scheduler.traps.may_hold_memory):
+            point = None
         event = task.access(self.name, point)
         if event is not None and task.scheduler.shows_memory:
             event.result = places.value_text(self.site, operands, sys._getframe(1).f_globals)
@@ -109,7 +111,7 @@ class _Accesses:
         self._codes: set[tuple[str, CodeType]] = set()
         self._files: dict[str, bool] = {}
         self._named: set[str] = set()
-        self._functions: tuple[int, Functions] | None = None
+        self._functions: tuple[int, list[FunctionType]] | None = None
         self._bodies: list[tuple[FunctionType, Body]] = []
         self._bodies_for = 0
         # For traced runs and for the others, and the one that is in place.
@@ -143,7 +145,9 @@ class _Accesses:
 
     def prepare(self, is_traced: bool) -> None:
         """Before a run. A function that is running keeps the code that it began with."""
-        if self._codes:
+        if self._codes and not (is_traced or self.points or self._targets):
+            self._install([])
+        elif self._codes:
             if is_traced not in self._plans:
                 self._plans[is_traced] = self._plan(is_traced)
             self._install(self._plans[is_traced])
@@ -162,8 +166,8 @@ class _Accesses:
     def _plan(self, is_traced: bool) -> _Codes:
         if self._bodies_for != len(self._codes):
             if self._functions is None or self._functions[0] != len(sys.modules):
-                self._functions = (len(sys.modules), Functions())
-            found = (pair for file in self._files for pair in self._functions[1].in_file(file))
+                self._functions = (len(sys.modules), [*cpython.live_objects(FunctionType)])
+            found = instrumenting.bodies_in(self._files, self._functions[1])
             self._bodies = [pair for pair in found if any(map(self._is_used, pair[1].all()))]
             self._bodies_for = len(self._codes)
         used = [each for _, body in self._bodies for each in body.all() if self._is_used(each)]

@@ -1,11 +1,11 @@
 """Puts probes into the program's functions, in place, and takes them out again."""
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-from holdback.private import bytecode, cpython
+from holdback.private import bytecode
 from holdback.private.bytecode import Insertion
 from holdback.process.accesses.sites import Site, sites_of
 
@@ -54,22 +54,16 @@ class Body:
 _bodies: weakref.WeakKeyDictionary[FunctionType, Body] = weakref.WeakKeyDictionary()
 
 
-class Functions:
-    """The live functions of each source file. Finding them takes a pass over the heap."""
-
-    def __init__(self) -> None:
-        self._by_file: dict[str, list[FunctionType]] = {}
-        for function in cpython.live_objects(FunctionType):
-            self._by_file.setdefault(function.__code__.co_filename, []).append(function)
-
-    def in_file(self, file: str) -> Iterator[tuple[FunctionType, Body]]:
-        for function in self._by_file.get(file, ()):
-            code, body = bytecode.original(function.__code__), _bodies.get(function)
-            if body is None or body.code is not code:
-                body = Body(code, function.__globals__)
-                if function.__globals__.get("__spec__"):  # or the body would keep it alive
-                    _bodies[function] = body
-            yield function, body
+def bodies_in(
+    files: Container[str], functions: list[FunctionType]
+) -> Iterator[tuple[FunctionType, Body]]:
+    for function in [each for each in functions if each.__code__.co_filename in files]:
+        code, body = bytecode.original(function.__code__), _bodies.get(function)
+        if body is None or body.code is not code:
+            body = Body(code, function.__globals__)
+            if function.__globals__.get("__spec__"):  # or the body would keep it alive
+                _bodies[function] = body
+        yield function, body
 
 
 def install(codes: list[tuple[FunctionType, CodeType]]) -> None:

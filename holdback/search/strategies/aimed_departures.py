@@ -42,6 +42,7 @@ class AimedDepartures:
 
     def choices(self, run: Run, most_actions: int, like: Outcome | None = None) -> Choices:
         self._sites.aimed_runs += 1
+        run.traps.may_hold_memory = bool(run.traps.armed)
         plan = Plan(self._random, self._definition, self._sites, most_actions, like)
         return _Choices(run, self._random, self._sites, plan, most_actions)
 

@@ -128,7 +128,7 @@ class Database(Store):
         for session in list(self.sessions.values()):
             session.close()
         with acting_as(None), self.scheduler.real_wait():
-            self.instance.keep_as_template()
+            self.instance.keep_as_template(self.reads_clock)
         self._answers.clear()
 
     def analyse(self, statement: str) -> Analysis:

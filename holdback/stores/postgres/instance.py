@@ -99,10 +99,10 @@ class Instance:
         self.run("SELECT holdback.remember(); SELECT holdback.reset()")
         self.used = False
 
-    def keep_as_template(self) -> None:
+    def keep_as_template(self, reads_clock: bool) -> None:
         """Later runs start from the database as it is now."""
         self.run("SELECT holdback.remember(); SELECT holdback.reset()")
-        self.reads_clock = True  # its defaults and triggers may
+        self.reads_clock |= reads_clock  # its defaults and triggers then may
         self.catalog.cache_clear()
         self._disconnect()
         self.template = self.name
