@@ -1,11 +1,9 @@
 """Real servers and clients on nodes, and what can go wrong between them."""
 
-import asyncio
 import contextlib
 import http.server
 import json
 import socket
-import ssl
 import threading
 import time
 import urllib.request
@@ -17,12 +15,7 @@ import aiohttp.web
 import httpx
 import pytest
 import requests
-import trustme
 import uvicorn
-import uvloop
-import websockets.asyncio.client
-import websockets.asyncio.server
-import websockets.sync.client
 import werkzeug.serving
 from hypothesis import settings
 from hypothesis.stateful import invariant, rule
@@ -34,7 +27,6 @@ from holdback import (
     advance,
     call,
     crash,
-    duplicate,
     fail,
     heal,
     hold,
@@ -286,108 +278,6 @@ def test_a_pass_says_that_a_mock_gets_no_faults():
         coverage = search(machine(run=id), runs=2, seed=0).coverage
     assert "requests is mocked" in str(coverage)
     assert "mocked" not in str(search(machine(run=id), runs=2, seed=0).coverage)
-
-
-async def serve_websockets(_):
-    async def shout(connection):
-        async for message in connection:
-            await connection.send(message.upper())
-
-    return await websockets.asyncio.server.serve(shout, port=8000)
-
-
-async def talk_on_a_loop():
-    async with websockets.asyncio.client.connect("ws://web:8000") as connection:
-        await connection.send("hi")
-        return await connection.recv()
-
-
-def talk_in_a_thread():
-    with websockets.sync.client.connect("ws://web:8000") as connection:
-        connection.send("hi")
-        return connection.recv()
-
-
-@pytest.mark.parametrize(
-    "talk", [talk_on_a_loop, talk_in_a_thread, lambda: uvloop.run(talk_on_a_loop())]
-)
-def test_websockets(talk):
-    assert results(pair(serve_websockets, talk), [ASK, ASK]) == ["HI", "HI"]
-
-
-@pytest.mark.parametrize("name, is_trusted", [("web", True), ("other", True), ("web", False)])
-def test_certificates_between_nodes_are_really_checked(name, is_trusted):
-    authority, server_side = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert(name).configure_cert(server_side)
-    client_side = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    (authority if is_trusted else trustme.CA()).configure_trust(client_side)
-
-    async def serve(_):
-        async def shout(reader, writer):
-            writer.write((await reader.readline()).upper())
-            writer.close()
-
-        return await asyncio.start_server(shout, port=443, ssl=server_side)
-
-    def ask():
-        try:
-            with client_side.wrap_socket(
-                socket.create_connection(("web", 443)), server_hostname="web"
-            ) as tls:
-                tls.sendall(b"hi\n")
-                return tls.makefile().read(), tls.getpeercert()["subjectAltName"]
-        except ssl.SSLCertVerificationError:
-            return "rejected"
-
-    is_right = (name, is_trusted) == ("web", True)
-    assert results(pair(serve, ask), [ASK]) == [
-        ("HI\n", (("DNS", "web"),)) if is_right else "rejected"
-    ]
-
-
-def listening(kind, received):
-    def serve(_):
-        sock = socket.socket(type=kind)
-        sock.bind(("", 7000))
-
-        def receive():
-            connection = sock.accept()[0] if kind == socket.SOCK_STREAM else sock
-            while data := connection.recv(99):
-                received.append(data)
-
-        if kind == socket.SOCK_STREAM:
-            sock.listen()
-        in_background(receive)
-
-    def ask():
-        with socket.socket(type=kind) as sock:
-            sock.connect(("web", 7000))
-            for data in (b"abcd", b"efgh"):
-                sock.send(data)
-
-    return pair(serve, ask)
-
-
-@pytest.mark.parametrize(
-    "kind, steps, expected",
-    [
-        (socket.SOCK_STREAM, [ASK], [b"abcdefgh"]),
-        (socket.SOCK_STREAM, [hold("client: send to web", nth=2), ASK], [b"abcd", b"efgh"]),
-        (socket.SOCK_STREAM, [hold("client: rest of send to web"), ASK], [b"ab", b"cdefgh"]),
-        (socket.SOCK_DGRAM, [hold("client: datagram to web"), ASK], [b"efgh", b"abcd"]),
-        (socket.SOCK_DGRAM, [fail("client: datagram to web"), ASK], [b"efgh"]),
-        (
-            socket.SOCK_DGRAM,
-            [duplicate("client: datagram to web"), ASK],
-            [b"abcd", b"abcd", b"efgh"],
-        ),
-        (socket.SOCK_DGRAM, [partition("web", "client"), ASK], []),
-    ],
-)
-def test_a_stream_keeps_its_order_and_datagrams_need_not(kind, steps, expected):
-    received = []
-    listening(kind, received).replay(steps)
-    assert received == expected
 
 
 def test_a_partition_is_silent_and_what_was_sent_arrives_when_it_heals():

@@ -170,6 +170,8 @@ def connect(task: Task, client: Stream, address: Any) -> None:
         elif not client.is_closed:
             _arrive(client, find_listener(), peer_address)
             client.is_faulted = _is_disturbed(network, host, courier)
+            if isinstance(client.route, routes.Remote):
+                client.route.trouble.take_users_of(waiting)
         if client.error and client.is_faulted:
             waiting.note_fault()
         waiting.note_close() if client.route is None else waiting.note_answer(is_over=True)

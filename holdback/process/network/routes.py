@@ -105,6 +105,8 @@ class Remote:
         # What follows the data: nothing yet, the end, or a reset.
         self._is_finished = self._is_reset = self._is_fault = False
         self._touched = (regions.whole(("network", self.peer)),)
+        # The count of disturbances when the source last had all that it could be waiting for.
+        self._content_at = self._network.scheduler.disturbances
 
     def backlog(self) -> int:
         return self._size + (0 if self.target.is_closed else len(self.target.inbox))
@@ -202,6 +204,8 @@ class Remote:
         if self._queue:
             self._queue.popleft()
         self.back.trouble.note_answer()
+        if self._exchange.is_http:  # in other protocols, any message may be one of giving up
+            self.back._content_at = self._network.scheduler.disturbances
 
     def _hand_over(self, data: bytes) -> None:
         self._size -= len(data)
@@ -275,6 +279,9 @@ class Remote:
             self._network.when_connected(self.source.node, self.peer, self.target.receive_end)
 
     def finish(self) -> None:
+        may_have_given_up = self._content_at != self._network.scheduler.disturbances
+        if may_have_given_up and not (self._is_finished or self.target.is_closed):
+            self.back.trouble.note_fault()
         self._is_finished = True
         self._pass_on_the_end()
 

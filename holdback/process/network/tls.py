@@ -4,6 +4,7 @@ The stream carries only a short stand-in for it, and then plain text. So steps k
 sizes do not vary from run to run. A store has no certificate, and passes any check.
 """
 
+import contextlib
 import functools
 import os
 import socket
@@ -23,6 +24,8 @@ _DEFERRED = "_holdback_deferred"
 _BUNDLE = 50_000
 # A server's answer has this added to the client's number. A store's has not.
 _ANSWERED = 50_000_000
+# Stands for a client's second flight, which is sent only if the server is to fail on it.
+_SECOND_FLIGHT = b"\x15"
 _CIPHER = ("TLS_AES_256_GCM_SHA384", "TLSv1.3", 256)
 
 
@@ -35,6 +38,7 @@ class _Session:
         self.context, self.server_side, self.server_hostname = context, server_side, server_hostname
         self._ssl = sys.modules["ssl"]
         self._has_sent = self._is_ready = False
+        self._is_second_flight_due = False
         self._hello = b""
         self._real: Any = None
         self._error: BaseException | None = None
@@ -57,7 +61,7 @@ class _Session:
     def _shake_hands(self, client: "_Session") -> None:
         with acting_as(None):
             ends = [(each, *each._begin()) for each in (client, self)]
-            for _ in range(4):
+            for flight in range(4):
                 for (each, _, outgoing), (_, incoming, _) in zip(ends, ends[::-1], strict=True):
                     try:
                         each._error or each._real.do_handshake()
@@ -66,6 +70,10 @@ class _Session:
                     except self._ssl.SSLError as error:
                         each._error = error
                     incoming.write(outgoing.read())
+                if flight == 0:
+                    is_refused_at_once = self._error is not None
+        is_due = self._error is not None and not is_refused_at_once
+        client._is_second_flight_due = self._is_second_flight_due = is_due
 
     def do_handshake(self) -> None:
         handshakes = running_task().scheduler.state(Network).handshakes
@@ -85,9 +93,17 @@ class _Session:
             number, self._has_sent = int(self._hello[len(protocols.TLS_HELLO) :]), True
             self._shake_hands(handshakes[number])
             self._push(protocols.tls_hello(number + _ANSWERED))
+        if self._is_second_flight_due:
+            self._pass_second_flight()
         if self._error is not None:
             raise self._error
         self._is_ready = True
+
+    def _pass_second_flight(self) -> None:
+        """A server that failed sooner would close before the client had seen its certificate."""
+        with contextlib.suppress(ConnectionError):
+            self._pull(1) if self.server_side else self._push(_SECOND_FLIGHT)
+        self._is_second_flight_due = False
 
     def read(self, size: int, buffer: Any = None) -> Any:
         if not self._is_ready:

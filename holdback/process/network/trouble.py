@@ -59,6 +59,13 @@ class Trouble:
             self._packages |= _client_packages()
             errand.excuses.append(self)
 
+    def take_users_of(self, attempt: "Trouble") -> None:
+        """Whoever connects hears of trouble, even if only other threads use the socket."""
+        self._packages |= attempt._packages
+        for errand in attempt._users - self._users:
+            self._users.add(errand)
+            errand.excuses.append(self)
+
     def note_request(self) -> None:
         """Going on to another request shows that the client has dealt with earlier trouble."""
         errand = current_errand()
