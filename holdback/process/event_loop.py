@@ -252,10 +252,16 @@ class Loop(stdlib.HookedLoop):
         error = context.get("exception")
         if not self._process.alive:
             return
-        if self.get_exception_handler() is not None:
-            super().call_exception_handler(context)
-        elif "handle" in context and error is not None and not is_injected(error):
+        is_handled = self.get_exception_handler() is not None
+        if (
+            not is_handled
+            and error is not None
+            and _is_from_a_callback(context)
+            and not is_injected(error)
+        ):
             self._scheduler.fail(error)
+        elif is_handled or current_task() is not None:
+            super().call_exception_handler(context)
 
     def add_signal_handler(self, sig: int, callback: Any, *args: Any) -> None:  # type: ignore[override]
         if asyncio.iscoroutine(callback) or inspect.iscoroutinefunction(callback):
@@ -291,6 +297,13 @@ class Loop(stdlib.HookedLoop):
         if current_task() is not None:
             for number in list(self._on_signal):
                 self.remove_signal_handler(number)
+
+
+def _is_from_a_callback(context: dict[str, Any]) -> bool:
+    """A protocol's methods and a stream's handler count, and a transport's own errors do not."""
+    if "protocol" in context:
+        return not isinstance(context["exception"], OSError)
+    return "handle" in context or "transport" in context
 
 
 def _check_signal(number: int) -> None:

@@ -106,3 +106,31 @@ def test_asyncio_run_waits_for_a_thread_that_its_coroutine_gave_up_on():
             await asyncio.wait_for(asyncio.to_thread(time.sleep, 50), 1)
 
     assert simulate(lambda _: -time.time() + (asyncio.run(impatient()) or time.time())) == 50
+
+
+class Divides(asyncio.Protocol):
+    def data_received(self, data):
+        return 1 / 0
+
+
+async def divide_for_a_client(reader, writer):
+    return 1 / 0
+
+
+@pytest.mark.parametrize(
+    "serve",
+    [
+        lambda: asyncio.get_running_loop().create_server(Divides, port=7000),
+        lambda: asyncio.start_server(divide_for_a_client, port=7000),
+    ],
+)
+def test_an_error_in_a_servers_callback_fails_the_run(serve):
+    async def run(_):
+        server = await serve()
+        _, writer = await asyncio.open_connection("localhost", 7000)
+        writer.write(b"hi")
+        await asyncio.sleep(1)
+        server.close()
+
+    with pytest.raises(ZeroDivisionError):
+        simulate(run)
