@@ -26,6 +26,13 @@ EXCEPTIONS = {
     "test_futures.*FutureTests.test_wrap_future": (
         "its mock event loop spins with no point and no clock, so the pool's thread never runs"
     ),
+    "*EventLoopTests.test_internal_fds": "it looks for the private socket pair that wakes a loop",
+    "BaseEventLoopWithSelectorTests.test_create_datagram_endpoint_no_addrinfo": (
+        "it mocks asyncio's own import of socket, which the loop's look-ups do not go through"
+    ),
+    "BaseEventLoopWithSelectorTests.test_log_slow_callbacks": (
+        "debug mode does not time callbacks, which take no simulated time unless they wait"
+    ),
     "ThreadLocalTest.test_cycle_collection": (
         "a local in a cycle through its own attributes is freed only when its thread ends"
     ),

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from hypothesis.stateful import rule
 
 from holdback import Simulation, call
-from tests.conformance.selection import NEEDS_PROCESS, PROCESS_OR_SOCKET, unmet_need
+from tests.conformance.selection import refused_need, unmet_need
 
 
 class Result(NamedTuple):
@@ -61,8 +61,8 @@ def judge(test, spare):
         details = problems(results[0])
     except BaseException as error:
         details = f"{type(error).__name__}: {error}"
-        if PROCESS_OR_SOCKET.search(details):
-            return Result(test.id(), NEEDS_PROCESS)
+        if need := refused_need(details):
+            return Result(test.id(), need)
     if not details:
         return Result(test.id(), "skipped" if results[0].skipped else "passes")
     if problems(run(spare)):
@@ -100,6 +100,9 @@ def run_module(name, words):
             list(flatten(unittest.defaultTestLoader.loadTestsFromName(f"test.{name}")))
             for _ in range(2)
         )
+        # A first run finds the interpreter's fork handlers, which freezing would hide.
+        OneTest.work = lambda: None
+        OneTest.replay([call("run_test")])
         gc.freeze()  # many of them collect, and need not look at all that is imported
         pairs = zip(tests, spares, strict=True)
         return [judge(*pair) for pair in pairs if all(word in pair[0].id() for word in words)]
