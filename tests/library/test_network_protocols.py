@@ -13,6 +13,7 @@ import websockets.sync.client
 
 from holdback import (
     advance,
+    crash,
     duplicate,
     fail,
     hold,
@@ -158,3 +159,45 @@ def test_a_client_on_a_loop_sees_why_a_certificate_is_rejected():
 
     with pytest.raises(ssl.SSLCertVerificationError):
         pair(serve, ask).replay([ASK])
+
+
+def test_a_crash_resets_a_closed_connection_whose_data_is_still_on_its_way():
+    def serve(_):
+        listener = socket.create_server(("", 7000))
+
+        def greet():
+            with listener.accept()[0] as connection:
+                connection.sendall(b"hi")
+
+        in_background(greet)
+
+    def ask():
+        with socket.create_connection(("web", 7000)) as connection:
+            return connection.recv(2)
+
+    (error,) = results(pair(serve, ask), [hold("web: send to client"), ASK, crash("web")])
+    assert isinstance(error, ConnectionResetError)
+
+
+def test_a_handler_that_first_writes_after_its_client_crashed_may_fail():
+    errors = []
+
+    async def answer(reader, writer):
+        writer.write(await reader.readexactly(2))
+        try:
+            await writer.drain()
+        except ConnectionResetError as error:
+            errors.append(error)
+            raise
+
+    async def serve(_):
+        return await asyncio.start_server(answer, port=7000)
+
+    def ask():
+        with socket.create_connection(("web", 7000)) as connection:
+            connection.sendall(b"hi")
+            return connection.recv(2)
+
+    held = "web: resume _accept_connection*"
+    pair(serve, ask).replay([hold(held), ASK, crash("client"), release(held)])
+    assert len(errors) == 1

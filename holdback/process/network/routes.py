@@ -300,7 +300,14 @@ class Remote:
         for route in (self, self.back) if is_crash else ():
             if not route._is_late:
                 route._dispatch(self._network.scheduler.server)
+        if self._queue and not is_crash:
+            process.on_death.append(self._reset_if_stranded)
         self.finish()
+
+    def _reset_if_stranded(self) -> None:
+        """A crash stops the courier too, and the peer would wait for ever for the end."""
+        if not self._is_late and any(not each.sender.process.alive for each in self._queue):
+            self.close(is_reset=True, is_crash=True)
 
 
 def join(client: Stream, server: Stream, is_pair: bool = False) -> None:

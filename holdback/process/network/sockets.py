@@ -199,6 +199,8 @@ def write(task: Task, stream: Stream, data: bytes, timeout: float | None) -> int
     if stream.route is not None and stream.room() <= 0:
         what = f"{stream.route.peer} to read"
         wait_until(task, stream, lambda: stream.is_finished or stream.room() > 0, what, timeout)
+    if stream.route is not None and stream.is_finished:
+        stream.route.note_use()  # its library may raise an error of its own for this one
     if stream.is_finished and stream.family == socket.AF_UNIX:
         _raise_as_fault_or_not(stream, errno.EPIPE)
     _raise_pending(stream, errno.EPIPE if stream.route is None or stream.is_finished else 0)
