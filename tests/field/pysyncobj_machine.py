@@ -26,7 +26,7 @@ class Ledger(SyncObj):
 
 
 @settings(stateful_step_count=30)
-class StartsAfresh(Simulation):
+class Cluster(Simulation):
     faults = ("stall", "crash", "partition")
 
     def __init__(self):
@@ -67,7 +67,12 @@ class StartsAfresh(Simulation):
         assert len(leaders) == 1 and None not in leaders
 
 
-class Replicates(StartsAfresh):
+@settings(stateful_step_count=4)
+class StartsAfresh(Cluster):
+    faults = ("crash",)
+
+
+class Replicates(Cluster):
     """The journals are there already, so no crash can leave one empty."""
 
     def __init__(self):
