@@ -123,6 +123,9 @@ class Traps:
             self.repeats[event.lane] = placed
         return placed
 
+    def held(self) -> list[Placed]:
+        return [placed for placed in self.open if placed.is_holding]
+
     def named_by(self, step: release) -> Placed | None:
         if step.tag is not None:
             return next((placed for placed in self.open if placed.step.tag == step.tag), None)

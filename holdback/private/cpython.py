@@ -182,8 +182,13 @@ def local_arguments(local: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return args, first if is_kwargs and first is not None else {}
 
 
+def every_object() -> list[Any]:
+    gc.unfreeze()  # a preforking server freezes what it has imported, which would hide that
+    return gc.get_objects()
+
+
 def live_objects(kind: type) -> Iterator[Any]:
-    everything = gc.get_objects()
+    everything = every_object()
     return compress(everything, map(operator.is_, map(type, everything), repeat(kind)))
 
 

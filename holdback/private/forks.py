@@ -13,6 +13,7 @@ def child_handlers() -> list[Callable[[], object]]:
     def marker() -> None:
         pass
 
+    gc.unfreeze()
     os.register_at_fork(after_in_child=marker)
     found = next(each for each in gc.get_referrers(marker) if type(each) is list)
     found.remove(marker)

@@ -4,7 +4,6 @@ They are slower, so a search turns to them only once two runs of the same steps 
 """
 
 import contextlib
-import gc
 import weakref
 import zlib
 from collections import Counter
@@ -13,7 +12,7 @@ from typing import Any
 
 from holdback.core.scheduler import Scheduler, current_scheduler, current_task
 from holdback.core.store import Store
-from holdback.private import objects
+from holdback.private import cpython, objects
 from holdback.process.imports import is_importing
 from holdback.process.memory import owners
 from holdback.process.memory.census import is_changeable
@@ -93,7 +92,7 @@ def number_objects() -> bool:
     if _patched:
         return False
     roots = {id(cls): cls for cls in _by_address(object)}
-    everything = gc.get_objects()
+    everything = cpython.every_object()
     _patched.update(
         {key: (cls, objects.class_dict(cls).get("__hash__", _ABSENT)) for key, cls in roots.items()}
     )

@@ -100,7 +100,7 @@ def run_module(name, words):
             list(flatten(unittest.defaultTestLoader.loadTestsFromName(f"test.{name}")))
             for _ in range(2)
         )
-        # A first run finds the interpreter's fork handlers, which freezing would hide.
+        # The first run looks at every object, which would undo the freezing.
         OneTest.work = lambda: None
         OneTest.replay([call("run_test")])
         gc.freeze()  # many of them collect, and need not look at all that is imported

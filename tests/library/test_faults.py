@@ -259,6 +259,14 @@ def test_without_stall_no_time_passes_while_a_step_is_held():
     assert advance in map(type, search(Stalling, seed=0).failure.steps)
 
 
+def test_nor_does_it_after_another_node_has_crashed():
+    class Crashing(machine(work=lambda _: (put("k"), time.sleep(9), put("k")), nodes=("a", "b"))):
+        faults = ("crash",)
+
+    faults = search(Crashing, runs=100, seed=0).coverage.faults
+    assert faults["crash"] and not faults["stall"]
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_shrinking_prefers_the_explanation_without_faults(seed):
     Counter = counter()

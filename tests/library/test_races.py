@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import gc
 import heapq
 import json
 import pickle
@@ -453,3 +454,11 @@ def test_jobs_race_even_if_one_worker_mostly_takes_them_all(share_out):
 
     M = settings(stateful_step_count=1)(machine(run=run))
     assert all(search(M, runs=100, seed=seed).failure for seed in range(3))
+
+
+def test_a_program_that_has_frozen_its_objects_is_searched_like_any_other():
+    gc.freeze()
+    try:
+        assert search(machine_of(tuning.Account), runs=100, seed=0).failure is not None
+    finally:
+        gc.unfreeze()

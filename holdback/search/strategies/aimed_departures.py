@@ -203,8 +203,8 @@ class _Choices:
                 lambda: self._crash(random.choice(nodes)),
             ),
             (0.1 * bool("outage" in faults and self._sites.faults), self._outage),
-            (0.2 * ("partition" in faults), self._partition),
-            (0.1 * bool("clock_skew" in faults and nodes), self._skew),
+            (self._weight_of("partition"), self._partition),
+            (self._weight_of("clock_skew") * bool(nodes), self._skew),
         ]
         options = [option for option in options if option[0]]
         while options:
@@ -215,6 +215,9 @@ class _Choices:
             if option[1] == self._call and self._release(self._releasable()):
                 return True
         return self._release(self._releasable())
+
+    def _weight_of(self, fault: str) -> float:
+        return 0.6 if fault == self._plan.standing_fault else 0.15 * (fault in self._faults)
 
     def _is_a_call_asleep(self) -> bool:
         run = self._run

@@ -37,7 +37,7 @@ class _Choices:
             if self._first.next_action():
                 return True
             run = self._run
-            for placed in [each for each in run.traps.open if each.is_holding]:
+            for placed in run.traps.held():
                 run.release(placed)
             taken = sum(not isinstance(each.step, s.release) for each in run.outcome.actions)
             self._now = self._aimed.choices(run, max(0, self._most - taken))

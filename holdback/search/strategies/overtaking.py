@@ -81,6 +81,7 @@ class _Choices:
                 # What it leaves behind is for later calls to race over.
                 run.disturb(s.restart(random.choice(busy)))
                 yield True
+                yield from self._releases()
                 yield self._advance(random.choice(PAUSES[-6:]))
                 self._crash_odds, warm_up = 0, (0,)
                 continue
@@ -90,10 +91,13 @@ class _Choices:
                 if may_stall and random.random() < 0.5:
                     yield self._advance(random.choice(PAUSES[-6:]))
                 yield from self._calls(random.choice((1, 2)), likeness=0.3)
-            for placed in [each for each in run.traps.open if each.is_holding]:
-                run.release(placed)
-                yield True
+            yield from self._releases()
             yield from self._calls(1, likeness=0.6)
+
+    def _releases(self) -> Iterator[bool]:
+        for placed in self._run.traps.held():
+            self._run.release(placed)
+            yield True
 
     def _calls(self, count: int, likeness: float, is_stopped: bool = False) -> Iterator[bool]:
         """``likeness`` is the chance that each is of the stopped call's rule."""

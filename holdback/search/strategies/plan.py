@@ -11,6 +11,8 @@ from holdback.engine.outcome import Outcome
 from holdback.search.strategies.sites import Site, Sites
 
 _SUREST = 0.7
+# Faults that are steps of their own, and last.
+_STANDING = ("partition", "clock_skew")
 
 
 class Plan:
@@ -28,6 +30,8 @@ class Plan:
         self.is_patient = random.random() < 0.5
         self.one_at_a_time = like is None and random.random() < 0.6
         self.faults: set[str] = set()
+        # One of those that the run is about.
+        self.standing_fault: str | None = None
         # How many departures of each kind to expect. "crash" and "stall" begin as holds.
         self._budget: dict[str, int] = {}
         offered = sites.faults | ({"partition"} if sites.links else set())
@@ -43,9 +47,12 @@ class Plan:
             self.dormant_task = random.choice(list(sites.delays))
 
     def _choose_one_kind(self, enabled: list[str]) -> None:
-        kinds = [fault for fault in (*FAULT_STEPS, "crash") if fault in enabled]
-        kind = self._random.choice(["hold", "hold", *kinds])
-        self._budget[kind] = self._random.choice((6, 12, 24))
+        kinds = [fault for fault in (*FAULT_STEPS, "crash", *_STANDING) if fault in enabled]
+        kind = self._random.choice(["hold"] * max(2, len(kinds) // 2) + kinds)
+        if kind in _STANDING:
+            self.standing_fault, self._budget["hold"] = kind, self._random.choice((0, 6))
+        else:
+            self._budget[kind] = self._random.choice((6, 12, 24))
         self.faults = {kind, "stall"}.intersection(enabled)
 
     def _choose_a_mix(self, enabled: list[str], like: Outcome | None) -> None:

@@ -145,7 +145,7 @@ class Rounds:
         crash_odds = random.choice((0, 0.1, 0.5)) * self._crashes
         stall_odds = random.choice((0, 0.4)) * may_stall
         while True:
-            held = [placed for placed in run.traps.open if placed.is_holding]
+            held = run.traps.held()
             busy = [node.name for node in run.world.nodes.values() if node.unfinished()]
             due = run.clock.next_due() if timers and busy else None
             mortal = [name for name in busy if name in run.world.mortal] if crash_odds else []
@@ -173,7 +173,7 @@ class Rounds:
             yield True
 
     def _until_released(self) -> Iterator[bool]:
-        while held := [placed for placed in self._run.traps.open if placed.is_holding]:
+        while held := self._run.traps.held():
             self._run.release(held[self._order.choose([p.event for p in held if p.event])])
             yield True
 
