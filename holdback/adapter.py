@@ -29,7 +29,7 @@ from holdback.process.files import (
 )
 from holdback.process.guards import escape, refuse, refuse_outside_tasks
 from holdback.process.imports import rebind_methods_of
-from holdback.process.memory.owners import leave_shared
+from holdback.process.memory.owners import for_checks, is_for_checks, leave_shared
 from holdback.process.network.services import Link, Session, listen, watch_relay
 from holdback.process.threads import is_own_thread
 from holdback.process.unseen import Unseen
@@ -60,10 +60,12 @@ __all__ = [
     "current_scheduler",
     "current_task",
     "escape",
+    "for_checks",
     "forward",
     "injected",
     "intercept",
     "is_copied",
+    "is_for_checks",
     "is_own_thread",
     "is_real",
     "is_trusted",

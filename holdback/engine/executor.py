@@ -157,7 +157,7 @@ def _conclude(run: Run) -> None:
     outcome.calls = [(call.name, call.returned) for call in run.world.calls]
     outcome.shared, outcome.identities = run.memory.conclude(), scheduler.identities
     outcome.unexplored, outcome.warnings = accesses.unexplored, scheduler.warnings
-    outcome.seconds = run.clock.elapsed / SECOND
+    outcome.seconds, outcome.read_clock = run.clock.elapsed / SECOND, run.clock.was_read
     for placed in traps.fired:
         placed.task, placed.in_flight = None, []
         if isinstance(placed.step, s.RequestFault):

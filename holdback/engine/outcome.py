@@ -48,6 +48,7 @@ class Outcome:
     end: int = 0
     last_picks: list[prefer] = field(default_factory=list)
     used_randomness: bool = False
+    read_clock: bool = False
     # The promises that applied at some time, and each call's name and whether it returned.
     checked: set[str] = field(default_factory=set)
     calls: list[tuple[str, bool]] = field(default_factory=list)

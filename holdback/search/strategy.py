@@ -19,7 +19,9 @@ from holdback.process.accesses.current import accesses
 _LONG_RUN = 50_000
 # Before a traced run may end early. Two of them then share a node, among up to three.
 _TRACED_CALLS = 4
-PAUSES = (0.1, 1, 5, 10, 30, 60, 120, 300, 600, 3600)
+# Seconds. The long ones outlast a lease or a lock.
+LONG_PAUSES = (30, 60, 120, 300, 600, 3600)
+PAUSES = (0.1, 1, 5, 10, *LONG_PAUSES)
 
 
 class Choices(Protocol):

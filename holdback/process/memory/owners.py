@@ -8,9 +8,11 @@ import random
 import sys
 import threading
 import types
-from typing import Any
+from typing import Any, TypeVar
 
 from holdback.private import objects
+
+T = TypeVar("T")
 
 # The test's own tools. Stores add the libraries that they run on.
 _UNSEPARATED = {"holdback", "hypothesis", "_pytest", "pluggy", "coverage", "xdist", "execnet"}
@@ -21,6 +23,7 @@ _CLOSED_TYPES = (
     *(asyncio.AbstractEventLoop, asyncio.Future, types.FrameType, types.TracebackType),
     *(types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType),
 )
+_FOR_CHECKS = "_holdback_for_checks"
 _bases_of = vars(type)["__mro__"].__get__
 
 
@@ -34,6 +37,16 @@ class Owner(enum.Enum):
 def leave_shared(*packages: str) -> None:
     """For the libraries that a store runs on: their state is not any node's."""
     _UNSEPARATED.update(packages)
+
+
+def for_checks(client: T) -> T:
+    """Marks a client that a store has made for checks. It keeps nothing of any process's."""
+    attributes(client)[_FOR_CHECKS] = True
+    return client
+
+
+def is_for_checks(thing: object) -> bool:
+    return _FOR_CHECKS in attributes(thing)
 
 
 def of_namespace(namespace: dict[str, Any]) -> Owner:

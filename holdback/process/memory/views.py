@@ -188,7 +188,10 @@ class Views:
         heap.codes[id(code)] = code
         owner = owners.of_namespace(frame.f_globals)
         if owner is Owner.LIBRARY and frames.is_trusted(str(frames.module_of(frame))):
-            if not heap.machine_has_a_view and _is_called_by_program(frame):
+            entry = None if heap.machine_has_a_view else _called_by_program(frame)
+            if entry is not None and owners.is_for_checks(entry.f_locals.get("self")):
+                del heap.codes[id(code)]  # the program's own client may run the same code
+            elif entry is not None:
                 heap.machine_has_a_view = self.is_spoilt = True
                 heap.lessons += 1
         elif owner is Owner.PROJECT and frames.is_program(frame):
@@ -253,9 +256,12 @@ class Views:
         self.heap.restore()
 
 
-def _is_called_by_program(frame: FrameType) -> bool:
-    roles = (frames.role_of(frames.module_of(each)) for each in frames.walk(frame))
-    return (
-        next((role for role in roles if role is not frames.Role.TRUSTED), None)
-        is frames.Role.PROGRAM
-    )
+def _called_by_program(frame: FrameType) -> FrameType | None:
+    """Where the program entered the trusted code that this frame is in, if it was the program."""
+    entry = frame
+    for each in frames.walk(frame):
+        role = frames.role_of(frames.module_of(each))
+        if role is not frames.Role.TRUSTED:
+            return entry if role is frames.Role.PROGRAM else None
+        entry = each
+    return None

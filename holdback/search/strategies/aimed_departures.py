@@ -25,7 +25,7 @@ from holdback.engine.outcome import Outcome
 from holdback.engine.run import Run
 from holdback.search.strategies.plan import Plan
 from holdback.search.strategies.sites import Site, Sites
-from holdback.search.strategy import PAUSES, Choices, begin_like
+from holdback.search.strategy import LONG_PAUSES, PAUSES, Choices, begin_like
 
 _SKEWS = (0.5, 2, 10, 60, 600)
 # How many actions back to look for calls that have to do with a held step.
@@ -142,7 +142,7 @@ class _Choices:
                     return True
             if departure == "stall":
                 self._due[placed] += 1
-                if self._pass_time():
+                if self._pass_time(pauses=LONG_PAUSES):
                     return True
         for entry in self._later:
             if entry[0] <= self._taken:
@@ -250,7 +250,7 @@ class _Choices:
             self._calls += 1
         return bool(names)
 
-    def _pass_time(self, finish_calls: bool = False) -> bool:
+    def _pass_time(self, finish_calls: bool = False, pauses: Sequence[float] = PAUSES) -> bool:
         random, run = self._random, self._run
         if run.traps.holding and "stall" not in self._faults:
             return False
@@ -261,7 +261,7 @@ class _Choices:
         elif due is not None and random.random() < 0.3:
             seconds = (due - run.clock.elapsed) / SECOND
         else:
-            seconds = random.choice(PAUSES)
+            seconds = random.choice(pauses)
         # Periodic work must not eat the run, and a new hold deserves a move of its own.
         timers, holding = itertools.count(-random.choice((10, 30, 100))), run.traps.holding
         stops_for_hold = random.random() < 0.7

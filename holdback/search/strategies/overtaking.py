@@ -17,7 +17,7 @@ from holdback.engine.arguments import drawn
 from holdback.engine.outcome import Outcome
 from holdback.engine.run import Run
 from holdback.search.strategies.resources import Resources
-from holdback.search.strategy import PAUSES, Choices, begin_like
+from holdback.search.strategy import LONG_PAUSES, Choices, begin_like
 
 _MOST_TIMERS = 20
 # How many calls come before the one that stops.
@@ -46,7 +46,7 @@ class _Choices:
             name: random.choice((0.5, 1, 1, 1) if count > 1 else (0, 0, 0.9))
             for name, count in uses.items()
         }
-        self._stopped, self._crash_odds = "", random.choice((0, 0.9))
+        self._stopped, self._crash_odds = "", random.choice((0, 0, 0.9))
         self._crash_odds *= "crash" in run.definition.faults
         self._last: dict[str, drawn] = {}
         self._passed, self._stop_at = 0, -1
@@ -82,15 +82,15 @@ class _Choices:
                 run.disturb(s.restart(random.choice(busy)))
                 yield True
                 yield from self._releases()
-                yield self._advance(random.choice(PAUSES[-6:]))
+                yield self._advance(random.choice(LONG_PAUSES))
                 self._crash_odds, warm_up = 0, (0,)
                 continue
             warm_up = _WARM_UP
             if run.traps.holding:
                 may_stall = "stall" in run.definition.faults and run.clock.was_read
-                if may_stall and random.random() < 0.5:
-                    yield self._advance(random.choice(PAUSES[-6:]))
-                yield from self._calls(random.choice((1, 2)), likeness=0.3)
+                if may_stall and random.random() < 0.7:
+                    yield self._advance(random.choice(LONG_PAUSES))
+                yield from self._calls(random.choice((1, 2, 2, 3)), likeness=0.3)
             yield from self._releases()
             yield from self._calls(1, likeness=0.6)
 

@@ -48,7 +48,8 @@ class Plan:
 
     def _choose_one_kind(self, enabled: list[str]) -> None:
         kinds = [fault for fault in (*FAULT_STEPS, "crash", *_STANDING) if fault in enabled]
-        kind = self._random.choice(["hold"] * max(2, len(kinds) // 2) + kinds)
+        stalls = ["stall"] * ("stall" in enabled and self._sites.is_timed)
+        kind = self._random.choice(["hold"] * max(2, len(kinds) // 2) + kinds + stalls)
         if kind in _STANDING:
             self.standing_fault, self._budget["hold"] = kind, self._random.choice((0, 6))
         else:

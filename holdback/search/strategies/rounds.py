@@ -18,7 +18,7 @@ from holdback.engine.arguments import drawn
 from holdback.engine.outcome import Outcome
 from holdback.engine.run import Run
 from holdback.search.strategies.resources import Resource, Resources, is_a_gate, operation_of
-from holdback.search.strategy import PAUSES, Choices, begin_like
+from holdback.search.strategy import LONG_PAUSES, PAUSES, Choices, begin_like
 
 # In one round.
 _MOST_GATES, _MOST_TIMERS = 200, 20
@@ -155,11 +155,11 @@ class Rounds:
                 run.disturb(s.restart(random.choice(mortal)))
                 yield True
                 yield from self._until_released()
-                yield from self._pause(random.choice(PAUSES[-5:]))
+                yield from self._pause(random.choice(LONG_PAUSES))
             elif held and self._left > 1 and run.clock.was_read and random.random() < stall_odds:
                 # A lease runs out under its holder, and others come.
                 self._left, stall_odds, left = self._left - 1, 0, itertools.count(-_MOST_TIMERS)
-                run.advance(random.choice(PAUSES[-6:]), functools.partial(_is_spent, left))
+                run.advance(random.choice(LONG_PAUSES), functools.partial(_is_spent, left))
                 yield True
                 yield from self._calls()
                 continue

@@ -57,6 +57,8 @@ class Sites:
         self.runs = self.aimed_runs = 0
         # Whether the program draws random values, so that other seeds are worth trying.
         self.randomness = False
+        # Whether it, or a store, has read the clock.
+        self.is_timed = False
         # Those that some point has offered, and the pairs of nodes that have talked.
         self.faults: set[str] = set()
         self.links: dict[tuple[str, str], None] = {}
@@ -83,6 +85,7 @@ class Sites:
     def learn(self, outcome: Outcome) -> None:
         self.runs += 1
         self.randomness |= outcome.used_randomness
+        self.is_timed |= outcome.read_clock
         # The picture changes fast at first, and hardly at all later.
         if self.runs < 10 or self.runs % (5 if self.runs < 100 else 20) == 0:
             self._shares.clear()

@@ -23,6 +23,7 @@ from holdback.adapter import (
     escape,
     injected,
     intercept,
+    is_for_checks,
     is_trusted,
     refuse_outside_tasks,
     register,
@@ -30,8 +31,6 @@ from holdback.adapter import (
     unnoticed,
 )
 from holdback.private import botocore as private
-
-FOR_CHECKS = "_holdback_for_checks"
 
 
 class NoNetwork:
@@ -155,7 +154,7 @@ def _spend(task: Task, real: Any, budget: Any, amount: int) -> Any:
 def _api_call(real: Any, client: Any, operation: str, params: dict[str, Any]) -> Any:
     task, scheduler = current_task(), current_scheduler()
     is_a_check = task is None or task.is_set_up or task.process.is_the_test
-    if scheduler is not None and is_a_check and FOR_CHECKS in vars(client):
+    if scheduler is not None and is_a_check and is_for_checks(client):
         with scheduler.as_server(), calling(current_task(), client, operation, params):
             return real(client, operation, params)
     if task is not None and client.meta.service_model.service_name == "s3":
@@ -228,9 +227,7 @@ def attempt(prepared: Any) -> Any:
 def _send(task: Task, _: Any, endpoint: Any, prepared: Any) -> Any:
     request = attempt(prepared)
     return (
-        request.apply()
-        if FOR_CHECKS in vars(request.client) and task.untraced
-        else request.send(task)
+        request.apply() if is_for_checks(request.client) and task.untraced else request.send(task)
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import boto3
 from botocore.config import Config
 
-from holdback.adapter import Scheduler, UsageError, acting_as
+from holdback.adapter import Scheduler, UsageError, acting_as, for_checks
 from holdback.private import botocore as private
 from holdback.stores.aws import client
 from holdback.stores.aws.dynamodb import DynamoRequest
@@ -23,8 +23,7 @@ def _client_for_checks(service: str, region: str) -> Any:
         raise UsageError(f'AWS has no service {service!r}. Name one as boto3 does, such as "sqs".')
     made = session.client(service, config=Config(retries={"total_max_attempts": 1}))
     private.set_http_session(made, client.NoNetwork())
-    setattr(made, client.FOR_CHECKS, True)
-    return made
+    return for_checks(made)
 
 
 def enable(scheduler: Scheduler, service: str) -> Any:

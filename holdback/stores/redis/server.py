@@ -20,6 +20,7 @@ from holdback.adapter import (
     acting_as,
     current_task,
     escape,
+    for_checks,
     listen,
     regions,
     wake_all,
@@ -62,7 +63,7 @@ class Redis(Store):
         number = self._parts.path.strip("/") or "0"
         client = _ForChecks(server=self.server, db=int(number))
         client.store = self
-        return client
+        return for_checks(client)
 
     def note_change(self) -> None:
         """Serves those that wait, as the server does after each command."""
@@ -231,7 +232,8 @@ class _Session:
             self._connection.run(command)
         finally:
             self._answers = None
-        self.store.note_change()
+        if not commands.only_reads(command[0].upper().decode("latin-1")):
+            self.store.note_change()
         return answers
 
     def _block(self, timeout: float | None, attempt: private.Attempt) -> Any:
