@@ -26,8 +26,9 @@ if TYPE_CHECKING:
         skew,
     )
     from holdback.engine.arguments import drawn, draws, ref
+    from holdback.engine.ledger import Call
     from holdback.engine.machine import eventually
-    from holdback.engine.world import Call, Node
+    from holdback.engine.node import Node
     from holdback.errors import (
         Deadlock,
         Escape,
@@ -98,7 +99,7 @@ _EXPORTING = (
     "core.steps",
     "engine.arguments",
     "engine.machine",
-    "engine.world",
+    "engine.node",
     "runner.api",
     "runner.failure",
     "runner.simulation",

@@ -1,5 +1,7 @@
 """Each round of the leased fixtures' flake: its example fails there, and passes on the next."""
 
+import contextlib
+
 import pytest
 from hypothesis import Phase, example, settings
 
@@ -97,3 +99,32 @@ class Sound(Leases):
 
 
 TestSound = Sound.TestCase
+
+
+def through_psycopg2(stage):
+    psycopg2 = pytest.importorskip("psycopg2")
+
+    class Connection(psycopg2.extensions.connection):
+        """With the two conveniences of psycopg 3 that the fixtures use."""
+
+        def execute(self, *args):
+            (cursor := self.cursor()).execute(*args)
+            return cursor
+
+        def __exit__(self, *raised):
+            with contextlib.closing(self):
+                return super().__exit__(*raised)
+
+    class Design(stage.design):
+        def connect(self):
+            return psycopg2.connect(self.dsn, connection_factory=Connection)
+
+    return type(stage.__name__, (stage,), {"design": Design})
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("stage", [on.Stage0, on.Stage1, on.Stage2, on.Stage3, on.Stage4, Leases])
+def test_the_stages_are_found_through_psycopg2_too_and_the_sound_design_passes(stage):
+    failure = search(through_psycopg2(stage), runs=40 if stage is Leases else 300, seed=0).failure
+    found = failure and (failure.promise or type(failure.error).__name__)
+    assert found == getattr(stage, "breaks", None)

@@ -29,6 +29,8 @@ class _Roles(dict[object, Role]):
         package = str(module).partition(".")[0]
         if package in ("holdback", "contextlib"):
             self[module] = Role.RELAY
+        elif package.startswith("namedtuple_"):  # the code that collections generates
+            self[module] = Role.TRUSTED
         elif package in sys.stdlib_module_names or any(
             f"{module}.".startswith(f"{name}.") for name in self.trusted
         ):

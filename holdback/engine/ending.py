@@ -57,7 +57,7 @@ def _unfinished(run: Run) -> list[Task]:
 
 
 def _comes_true(run: Run, check: Callable[[object], object], overdue: bool) -> bool:
-    run.scheduler.phase, run.world.rule = "eventual check", check.__name__
+    run.scheduler.phase, run.ledger.rule = "eventual check", check.__name__
     run.outcome.checked.add(check.__name__)
     try:
         with run.memory.machines_code(check.__name__):
@@ -69,7 +69,7 @@ def _comes_true(run: Run, check: Callable[[object], object], overdue: bool) -> b
         run.broken = (check.__name__, error)
         raise
     finally:
-        run.scheduler.phase, run.world.rule = "rule", ""
+        run.scheduler.phase, run.ledger.rule = "rule", ""
     if result is not None:
         raise returned_a_value(check, result)
     run.checks[check.__name__] = "holds"
@@ -159,7 +159,7 @@ def end(run: Run, unmatched: Callable[[], bool] = bool) -> None:
     for store in scheduler.stores[:]:
         hook(store, Store.finish)()
     if callable(model := run.definition.reference):
-        check = functools.partial(linearizability.check, model, run.world.history)
+        check = functools.partial(linearizability.check, model, run.ledger.history)
         error = judge(run.definition, run.outcome, check, _MODEL_CALLS)
         if error is not None:
             run.broken = (PROMISE, error)

@@ -154,7 +154,7 @@ def _conclude(run: Run) -> None:
         error = without_our_frames(error).__cause__
     outcome.fired, outcome.arrivals, outcome.repeated = traps.fired, traps.arrivals, traps.repeated
     outcome.last_picks, outcome.used_randomness = scheduler.picks.take(), scheduler.used_randomness
-    outcome.calls = [(call.name, call.returned) for call in run.world.calls]
+    outcome.calls = [(call.name, call.returned) for call in run.ledger.calls]
     outcome.shared, outcome.identities = run.memory.conclude(), scheduler.identities
     outcome.unexplored, outcome.warnings = accesses.unexplored, scheduler.warnings
     outcome.seconds, outcome.read_clock = run.clock.elapsed / SECOND, run.clock.was_read

@@ -18,8 +18,8 @@ from holdback.core.waits import Edge, deadlock, find_cycle, labels
 from holdback.engine.arguments import NEW, Arguments, Unavailable, draws, readable
 from holdback.engine.backend import Backend
 from holdback.engine.machine import Definition, Machine, missing_init, suggest
+from holdback.engine.node import Node
 from holdback.engine.outcome import Action, Outcome
-from holdback.engine.world import Node
 from holdback.errors import UsageError
 from holdback.private import hypothesis
 from holdback.process.files import Disks
@@ -42,8 +42,9 @@ class Run:
         self.traps = self.scheduler.traps
         self.clock = self.scheduler.clock
         self.world = self.scheduler.state(machine._world_class)
+        self.ledger = self.world.ledger
         self.outcome = Outcome(self.scheduler.trace)
-        self.world.reference, self.outcome.history = definition.reference, self.world.history
+        self.ledger.reference, self.outcome.history = definition.reference, self.ledger.history
         self.uninitialized = dict(definition.initializers)
         self.machine: Machine
         self.arguments: Arguments
@@ -184,15 +185,15 @@ class Run:
         tag = len(self.outcome.actions) if step.tag is None else step.tag
         with self._action(step.but(written, tag)):
             event = self.announce(step.rule)
-            self.world.rule = step.rule
-            if self.world.reference is not None:
+            self.ledger.rule = step.rule
+            if self.ledger.reference is not None:
                 shown = ", ".join(f"{name}={_shown(each)}" for name, each in written.items())
-                self.world.occasion = (f"{step.rule}({shown})", len(self.outcome.actions) - 1)
+                self.ledger.occasion = (f"{step.rule}({shown})", len(self.outcome.actions) - 1)
             try:
                 with self.memory.machines_code(step.rule):
                     result = rule.function(self.machine, **values)
             finally:
-                self.world.rule, self.world.occasion = "", None
+                self.ledger.rule, self.ledger.occasion = "", None
                 if self.scheduler.detailed:
                     event.detail = {"arguments": {k: _shown(v) for k, v in written.items()}}
             if rule.targets:
@@ -239,7 +240,7 @@ class Run:
                 clock.move_to(until)
             finally:
                 self.outcome.faults["stall"] += stalled
-                self.world.note_time(len(self.outcome.actions) - 1)
+                self.ledger.note_time(len(self.outcome.actions) - 1)
 
     def node(self, name: str) -> Node[Any]:
         if name not in self.world.nodes:

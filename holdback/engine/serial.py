@@ -105,8 +105,8 @@ class _Trial:
     def direct(self, run: Run) -> None:
         self.order, pending = [], _may_have_run(self._history)
         calls = [each for each in self._history if each.label]
-        run.scheduler.invariants, run.world.deferred, taken = None, [], 0
-        deferred = run.world.deferred
+        run.scheduler.invariants, run.ledger.deferred, taken = None, [], 0
+        deferred = run.ledger.deferred
         while any(each.is_known for each in pending):
             given = self._start[len(self.order) :]
             wanted = given[0] if given else self._likeliest(pending)

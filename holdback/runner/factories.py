@@ -2,19 +2,19 @@
 
 import functools
 import inspect
-import os
 from collections.abc import Callable
 from typing import Any
 
 from holdback.engine.machine import Definition, Machine
 from holdback.errors import UsageError
 from holdback.runner import options
+from holdback.search.stored import current_test
 
 
 def made_by(machine: type[Machine], factory: Callable[[], Any]) -> Definition:
     definition = Definition(machine)
     definition.make, definition.given = factory, [factory]
-    definition.variant = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
+    definition.variant = current_test()
     return definition
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, overload
 
@@ -13,13 +12,14 @@ from hypothesis.stateful import precondition, rule
 from holdback.core.scheduler import running_task
 from holdback.core.steps import Step, Trap, call, prefer, reseed
 from holdback.engine.machine import Definition, Example, suggest
-from holdback.engine.world import complete
+from holdback.engine.node import complete
 from holdback.errors import UsageError
 from holdback.private import hypothesis
 from holdback.runner import options
 from holdback.runner.as_test import MachineTest
 from holdback.runner.fixtures import Fixtures
 from holdback.runner.simulation import Simulation
+from holdback.search.stored import current_test
 
 P = ParamSpec("P")
 _ATTRIBUTES = "faults reference trusted max_steps max_tasks max_call_seconds stuck_after".split()
@@ -99,9 +99,7 @@ class _Plain(Definition):
         given = [value for each in deferred for value in (each.function, *each.arguments.values())]
         self.given = [test, *args, *kwargs.values(), *given]
         self.methods = [test]
-        self.variant = (
-            os.environ.get("PYTEST_CURRENT_TEST", "").partition("[")[2].rpartition("]")[0]
-        )
+        self.variant = current_test().partition("[")[2].rpartition("]")[0]
 
     def examples(self) -> list[Example]:
         return [Example(_with_the_call(each.steps), each.raises) for each in super().examples()]

@@ -167,8 +167,6 @@ class Searcher:
         replaying = for_replaying(self.definition, failing)
         determinism.compare(replaying, failing, play(replaying, failing.script(), patient=False))
         best = self._shrunk(failing)
-        if best.plainer is not None and not best.is_same_failure(best.plainer):
-            return self.shrink(best.plainer)
         # Deleting steps cannot turn one way to a failure into another, but a short search can.
         for _ in range(_SECOND_OPINIONS):
             if best.best.faults.total() < 2 and best.is_small:

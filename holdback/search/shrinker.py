@@ -14,7 +14,7 @@ from holdback.engine.arguments import drawn, draws, ref
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play
-from holdback.errors import HoldbackError
+from holdback.search.choices import simpler_choices, size_of
 from holdback.search.pruning import Pruner
 from holdback.search.schedules import Schedule, with_fewer_holds, with_tasks_first
 
@@ -42,19 +42,6 @@ def _references(step: s.Step) -> list[tuple[str, ref]]:
     return [(k, v) for k, v in getattr(step, "arguments", {}).items() if isinstance(v, ref)]
 
 
-def _size(choice: Any) -> tuple[float, Any]:
-    if isinstance(choice, str | bytes):
-        return (
-            len(choice),
-            [abs(ord(c) - 48) for c in choice] if isinstance(choice, str) else list(choice),
-        )
-    return (abs(choice) if choice == choice else float("inf"), [choice < 0, choice % 1 != 0])
-
-
-def _holds_memory(outcome: Outcome) -> bool:
-    return any(placed.event and placed.event.point.kind == "memory" for placed in outcome.fired)
-
-
 def _rank(outcome: Outcome, steps: Steps) -> tuple[Any, ...]:
     values = [value for step in steps for value in _drawn_values(step)]
     pauses = [step.seconds for step in steps if isinstance(step, s.advance)]
@@ -68,7 +55,7 @@ def _rank(outcome: Outcome, steps: Steps) -> tuple[Any, ...]:
         sum(value.index for step in steps for _, value in _references(step)),
         sum(len(value.choices) for value in values),
         len({value.choices for value in values}),
-        sorted((_size(choice) for value in values for choice in value.choices), reverse=True),
+        sorted((size_of(choice) for value in values for choice in value.choices), reverse=True),
         sum(pause not in _ROUND_TIMES for pause in pauses),
         sum(pauses),
     )
@@ -86,8 +73,6 @@ class Shrinker:
         self._accepted = [failing]
         self.steps = failing.script()
         self.rank = _rank(failing, self.steps)
-        # A failure of another kind that was met on the way, and needs no hold in memory.
-        self.plainer: Outcome | None = None
         self._tried: set[str] = set()
         self._rebuilt: set[str] = set()
         self._work = 0
@@ -113,9 +98,6 @@ class Shrinker:
         outcome = self._play(steps, schedule.watch) if schedule else self._play(steps)
         self._work += len(outcome.trace) + 100
         self._tick(len(self.steps))
-        is_bug = outcome.error is not None and not isinstance(outcome.error, HoldbackError)
-        if is_bug and not (outcome.faults or self.plainer or _holds_memory(outcome)):
-            self.plainer = outcome if _holds_memory(self.best) else None
         return outcome if self.is_same_failure(outcome) else None
 
     def is_same_failure(self, outcome: Outcome) -> bool:
@@ -329,7 +311,7 @@ class Shrinker:
     def _simpler_values(self) -> Iterator[Steps]:
         values = {(v, v.text): v for step in self.steps for v in _drawn_values(step)}
         for value in values.values():
-            for choices in _simpler_choices(value.choices):
+            for choices in simpler_choices(value.choices):
                 yield self._replacing(value, drawn(*choices))
 
     def _shorter_pauses(self) -> Iterator[Steps]:
@@ -367,35 +349,3 @@ def _loosened(step: s.Step) -> s.Step:
     if isinstance(step, s.Trap) and step.nth == 1:
         return dataclasses.replace(step, target=pattern(step.target).on_any_node)
     return step
-
-
-def _simpler_choices(choices: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
-    """Whatever is left out or not allowed, the backend fills with the simplest choice."""
-    yield ()
-    for size in (4, 3, 2, 1):
-        if size < len(choices):
-            for start in range(len(choices) - size + 1):
-                yield choices[:start] + choices[start + size :]
-    for index, choice in enumerate(choices):
-        for simpler in _simpler(choice):
-            yield (*choices[:index], simpler, *choices[index + 1 :])
-
-
-def _simpler(choice: Any) -> Iterator[Any]:
-    if isinstance(choice, str | bytes):
-        filler: Any = "0" if isinstance(choice, str) else b"\0"
-        yield choice[: len(choice) // 2]
-        for index in range(min(len(choice), 32)):
-            yield choice[:index] + filler[:0] + choice[index + 1 :]
-            yield choice[:index] + filler + choice[index + 1 :]
-    elif choice is True:
-        yield False
-    elif isinstance(choice, float):
-        yield from (0.0, 1.0, abs(choice), choice // 1, choice // 2)
-    elif choice:
-        yield None
-        yield from (1, abs(choice))
-        distance = abs(choice) // 2
-        while distance:
-            yield choice - distance * (1 if choice > 0 else -1)
-            distance //= 2

@@ -96,12 +96,17 @@ def _unless_ref(value: Any, recalled: Recalled) -> Any:
     return value if isinstance(value, ref) else recalled
 
 
+def current_test() -> str:
+    """Its id, without the phase; empty outside pytest."""
+    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
+
+
 def key_of(machine: type, variant: str = "") -> bytes:
     """From the class's name alone, so that it survives edits."""
     name = f"{machine.__module__}.{machine.__qualname__}"
     if "<locals>" in name:
         # Classes from one function share that name; the test tells them apart.
-        name += " " + os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
+        name += " " + current_test()
     return f"holdback {name}{variant and ' '}{variant}".encode()
 
 

@@ -1,6 +1,7 @@
 """What every benchmark needs: CPU time, a machine around one function, and a printed table."""
 
 import gc
+import os
 import statistics
 import time
 
@@ -8,6 +9,11 @@ from hypothesis import settings
 from hypothesis.stateful import precondition, rule
 
 from holdback import Simulation
+
+
+def sized(full, quick):
+    """The first, unless this is `make bench QUICK=1`."""
+    return quick if os.environ.get("QUICK") else full
 
 
 def cpu_seconds(work, *args):

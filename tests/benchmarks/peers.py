@@ -18,14 +18,16 @@ from moto import mock_aws
 
 import conftest  # noqa: F401  (dummy credentials)
 from tests.benchmarks import programs
-from tests.benchmarks.measuring import around, print_table
+from tests.benchmarks.measuring import around, print_table, sized
 from tests.helpers import ROOT
 
-RELEASES = ["detangle==0.1.0", "simloom==0.5.0", "frontrun[sql]==0.7.0"]
+RELEASES = ["detangle==0.1.0", "simloom==0.5.0", "frontrun[sql]==0.7.0", "aiohttp"]
 ENVIRONMENT = ROOT / ".peers"
 PATIENCE = 120
 TOOLS = ("holdback", "detangle", "simloom", "frontrun")
-RUNS, SEEDS = 100, 5
+RUNS, SEEDS = 100, sized(5, 1)
+HTTP = "aiohttp's client and server: exchanges a second"
+TRANSACTIONS = "Two conflicting PostgreSQL transactions: runs a second"
 # Each is a program of an S3 client, and whether it has a race to find.
 CASES = {
     "3 tasks of 300 yields: steps a second": (lambda _: programs.yields(), False),
@@ -128,7 +130,7 @@ def measure(tool, case):
         for seed in range(SEEDS):
             calls.clear()
             began = time.process_time()
-            replay = explore(counted, seed, RUNS if has_race else 10 * RUNS, s3)
+            replay = explore(counted, seed, RUNS if has_race else sized(10, 2) * RUNS, s3)
             seconds = time.process_time() - began
             rates.append(len(calls) / seconds)
             if replay is not None:
@@ -172,6 +174,46 @@ def transactions(tool):
     return frontrun_transactions()
 
 
+def exchanges(tool):
+    """Neither injects a fault, and both vary the order."""
+    from hypothesis import settings
+    from hypothesis.stateful import rule
+
+    from holdback import Simulation, search
+
+    @settings(stateful_step_count=1)
+    class Echoes(Simulation):
+        faults = ()
+
+        def __init__(self):
+            super().__init__()
+            self.world.node("server", lambda _: programs.serve_http())
+            self.client = self.world.node("client", lambda _: None)
+
+        @rule()
+        def ask(self):
+            self.client.call(lambda _: programs.ask_over_http())
+
+    async def in_simloom(world):
+        world.host("server").spawn(programs.serve_http)
+        await programs.ask_over_http()
+
+    def explore(runs):
+        if tool == "holdback":
+            result = search(Echoes, runs=runs, seed=0)
+            assert result.failure is None, result.failure.report
+            return result.coverage.returned.total()
+        import simloom
+
+        assert simloom.explore(in_simloom, runs=runs).first_failure is None
+        return runs
+
+    explore(2)
+    began = time.process_time()
+    finished = explore(sized(500, 100))
+    return f"{finished * programs.EXCHANGES / (time.process_time() - began):,.0f}"
+
+
 def frontrun_transactions():
     import frontrun
     import psycopg
@@ -192,7 +234,7 @@ def frontrun_transactions():
 
 def can_run(tool, case):
     if case not in CASES:
-        return tool in ("holdback", "frontrun")
+        return tool in ("holdback", "simloom" if case == HTTP else "frontrun")
     return tool != "frontrun" or "thread" in case
 
 
@@ -207,10 +249,15 @@ def recent_python():
 
 
 def install():
-    if not (ENVIRONMENT / "bin/frontrun").exists():
+    installed, wanted = (
+        ENVIRONMENT / "installed",
+        (ROOT / "pyproject.toml").read_text() + str(RELEASES),
+    )
+    if not installed.exists() or installed.read_text() != wanted:
         subprocess.run([recent_python(), "-m", "venv", "--clear", ENVIRONMENT], check=True)
         pip = [ENVIRONMENT / "bin/pip", "install", "--quiet", "--editable", f"{ROOT}[postgres]"]
         subprocess.run([*pip, *RELEASES], check=True)
+        installed.write_text(wanted)
 
 
 def figure(tool, case, dsn):
@@ -237,7 +284,7 @@ def peers():
     dsn = server().conninfo(server().create_database())
     with psycopg.connect(dsn) as db:
         db.execute(programs.ACCOUNTS)
-    cases = [*CASES, "Two conflicting PostgreSQL transactions: runs a second"]
+    cases = [*CASES, HTTP, TRANSACTIONS]
     rows = ([case, *(figure(tool, case, dsn) for tool in TOOLS)] for case in cases)
     print_table(["Program", *TOOLS], rows)
 
@@ -245,4 +292,5 @@ def peers():
 if __name__ == "__main__":
     tool, case, path = sys.argv[1:]
     with open(path, "w") as file:
-        json.dump(measure(tool, case) if case in CASES else transactions(tool), file)
+        other = exchanges if case == HTTP else transactions
+        json.dump(measure(tool, case) if case in CASES else other(tool), file)

@@ -125,3 +125,29 @@ def deposit(connect):
     with connect() as db:
         (n,) = db.execute("SELECT n FROM accounts WHERE id = 1 FOR UPDATE").fetchone()
         db.execute("UPDATE accounts SET n = %s WHERE id = 1", [n + 1])
+
+
+EXCHANGES = 20
+
+
+async def serve_http():
+    from aiohttp import web
+
+    async def echo(request):
+        return web.json_response(await request.json())
+
+    app = web.Application()
+    app.router.add_post("/echo", echo)
+    await (runner := web.AppRunner(app)).setup()
+    await web.TCPSite(runner, "server", 8080).start()
+    return runner
+
+
+async def ask_over_http():
+    import aiohttp
+
+    await asyncio.sleep(1)  # for the server to start
+    async with aiohttp.ClientSession() as session:
+        for number in range(EXCHANGES):
+            async with session.post("http://server:8080/echo", json=number) as reply:
+                assert await reply.json() == number

@@ -1,5 +1,6 @@
 """Files: their points, their locks, the copy that takes a run's writes, and what is left after."""
 
+import contextlib
 import fcntl
 import logging
 import mmap
@@ -293,3 +294,14 @@ def test_no_folder_outlives_a_killed_search(number):
     while os.path.exists(folder):
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def test_an_operation_that_fails_says_so_in_its_step():
+    def work(node):
+        with contextlib.suppress(OSError):
+            open(node.disk / "missing")
+        (node.disk / "new").mkdir()
+        raise AssertionError
+
+    lines = search(machine(work=work), seed=0).failure.report.splitlines()
+    assert [line.split()[1] for line in lines if "No such file" in line] == ["open"]

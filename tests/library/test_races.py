@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import dis
 import gc
 import heapq
 import json
@@ -9,7 +10,7 @@ import pickle
 import queue
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter, deque, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -462,3 +463,11 @@ def test_a_program_that_has_frozen_its_objects_is_searched_like_any_other():
         assert search(machine_of(tuning.Account), runs=100, seed=0).failure is not None
     finally:
         gc.unfreeze()
+
+
+def test_many_named_tuples_do_not_cut_tracing_short():
+    pair = namedtuple("Pair", "left right")
+    M = machine(
+        work=lambda _: [pair(n, n) for n in range(3000)] and list(dis.get_instructions(put))
+    )
+    assert not search(M, runs=4, seed=0).coverage.cut_short

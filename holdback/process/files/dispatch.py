@@ -25,7 +25,14 @@ def during_runs(handler: Callable[..., Any], real: Any) -> Callable[..., Any]:
         task = active.task
         if task is disks.scheduler.server and task.process.alive:
             task = None
-        return handler(disks, task, real, *args, **kwargs)
+        trace = disks.scheduler.trace
+        steps = len(trace)
+        try:
+            return handler(disks, task, real, *args, **kwargs)
+        except OSError as error:
+            if len(trace) > steps and trace[-1].point.kind == "file" and not trace[-1].result:
+                trace[-1].result = error.strerror or type(error).__name__
+            raise
 
     return dispatch
 

@@ -27,7 +27,8 @@ from holdback.search.strategies.plan import Plan
 from holdback.search.strategies.sites import Site, Sites
 from holdback.search.strategy import LONG_PAUSES, PAUSES, Choices, begin_like
 
-_SKEWS = (0.5, 2, 10, 60, 600)
+# Mostly large, since what a small one breaks, a large one mostly breaks too.
+_SKEWS = (2, 60, 600, 3600)
 # How many actions back to look for calls that have to do with a held step.
 _MEMORY = 20
 
@@ -217,7 +218,9 @@ class _Choices:
         return self._release(self._releasable())
 
     def _weight_of(self, fault: str) -> float:
-        return 0.6 if fault == self._plan.standing_fault else 0.15 * (fault in self._faults)
+        if fault == self._plan.standing_fault:  # early, and then time for it to tell
+            return 0.6 / (1 + 4 * self._run.outcome.faults[fault])
+        return 0.15 * (fault in self._faults)
 
     def _is_a_call_asleep(self) -> bool:
         run = self._run

@@ -38,7 +38,7 @@ class Plan:
         pointless = set(OCCASIONAL_FAULTS) - offered
         enabled = [fault for fault in FAULTS if fault in definition.faults - pointless]
         if self.one_at_a_time:
-            self._choose_one_kind(enabled)
+            self._choose_one_kind(enabled, most)
         else:
             self._choose_a_mix(enabled, like)
         # A task that runs only after a long wait, to wait for and to aim at. Quick bugs come first.
@@ -46,12 +46,13 @@ class Plan:
         if sites.delays and random.random() < min(0.35, sites.runs / 300):
             self.dormant_task = random.choice(list(sites.delays))
 
-    def _choose_one_kind(self, enabled: list[str]) -> None:
+    def _choose_one_kind(self, enabled: list[str], most: int) -> None:
         kinds = [fault for fault in (*FAULT_STEPS, "crash", *_STANDING) if fault in enabled]
         stalls = ["stall"] * ("stall" in enabled and self._sites.is_timed)
         kind = self._random.choice(["hold"] * max(2, len(kinds) // 2) + kinds + stalls)
         if kind in _STANDING:
             self.standing_fault, self._budget["hold"] = kind, self._random.choice((0, 6))
+            self.length = most
         else:
             self._budget[kind] = self._random.choice((6, 12, 24))
         self.faults = {kind, "stall"}.intersection(enabled)

@@ -109,8 +109,10 @@ class DynamoRequest(ServiceRequest):
         for name, item in self._items:
             table = self._table(name)
             own = None if table is None or item is None else moto_services.hash_key(table, item)
-            for key, (at, old) in history.get(table, {}).items():
-                found += [(table, key, old)] * (now - at <= _LAG and (own is None or own == key))
+            written = history.get(table, {})
+            for key in written if own is None else [own] * (own in written):
+                at, old = written[key]
+                found += [(table, key, old)] * (now - at <= _LAG)
         return found
 
     def apply(self) -> AWSResponse:

@@ -3,21 +3,16 @@
 import asyncio
 import re
 import struct
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from holdback.adapter import EPOCH, SECOND, Point, Regions, Request, Task, escape, regions, wake_all
-from holdback.stores.postgres import sql, wire
+from holdback.stores.postgres import sql, wire, wording
 from holdback.stores.postgres.database import STORE, Database, Databases
 from holdback.stores.postgres.statements import NOTIFICATIONS, Analysis, analyse
 from holdback.stores.postgres.wire import Message
 
-# Results that hold the server's own numbers differ between runs, and are left out of the trace.
-_SERVER_NUMBERS = re.compile(
-    r"pid|txid|xact_id|xmin|xmax|\boid\b|pg_stat|pg_locks|current_database"
-)
 _CHANGED_ROWS = re.compile(r"(INSERT 0|UPDATE|DELETE|MERGE|COPY) [1-9]")
 _TIMED_OUT = {
     "lock_timeout": wire.error("55P03", "canceling statement due to lock timeout"),
@@ -81,7 +76,7 @@ class _StatementRequest(Request[str]):
             session.execute(task, self._statement)
         if session.closed:
             return "connection closed"
-        result = session.outcome(self._sql)
+        result = wording.outcome(self._sql, session.backend.replies)
         session.note_statement(self._analysis, f"{self._sql}: {result}")
         return result
 
@@ -423,21 +418,6 @@ class Session:
             self.move_bytes()
             self.close()
 
-    def outcome(self, statement: str) -> str:
-        replies = self.backend.replies
-        for kind, body in replies:
-            if kind == b"E":
-                return f"ERROR: {wire.fields(body).get('M')}"
-        tag = next((wire.text(body[:-1]) for kind, body in replies[::-1] if kind == b"C"), "")
-        rows = [body for kind, body in replies if kind == b"D"]
-        if not rows or _SERVER_NUMBERS.search(statement):
-            return tag
-        cells = ["NULL" if v is None else wire.text(v) for v in wire.values(rows[0])[0]]
-        first = ", ".join(cells)
-        if len(rows) == 1 and len(first) <= 40 and first.isprintable():
-            return f"{tag}: {first}" if first else tag
-        return f"{tag} #{zlib.crc32(b''.join(rows)):08x}"
-
     def _blockers(self) -> Iterator[tuple[object, str]]:
         database = self.database
         found = map(database.sessions.get, self.blocked_by)
@@ -447,23 +427,10 @@ class Session:
             stand_ins = database.scheduler.state(Databases).stand_ins
             user = stand_ins.get(other.user, other.user)
             if not asyncio.isfuture(user):
-                yield user, other._role(self.backend.awaits or "", locks)
-
-    def _role(self, wanted: str, locks: list[tuple[int, str, bool]]) -> str:
-        """Why this session is in the way of one that wants that lock."""
-        target = wanted.partition(" on ")[2]
-        own = [(name, held) for pid, name, held in locks if pid == self.backend.pid]
-        same = [lock for lock in own if lock[0].endswith(f" on {target}")]
-        if same and not any(held for _, held in same):
-            return f"is ahead in the queue for {same[0][0]} (connection {self.number})"
-        names = [name for name, held in same or own if held and (same or "advisory" not in name)]
-        held = "that row lock" if wanted == "a row lock" else ", ".join(names) or "it"
-        state = (
-            ""
-            if self.backend.busy
-            else ", idle" + " in transaction" * (self.backend.status != b"I")
-        )
-        return f"holds {held} (connection {self.number}{state})"
+                yield (
+                    user,
+                    wording.role(other.backend, other.number, self.backend.awaits or "", locks),
+                )
 
     def drop(self) -> None:
         self.faulted = True
