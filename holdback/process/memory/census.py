@@ -19,7 +19,7 @@ _ATOMS = {
     id(types.MethodDescriptorType),
 }
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-_BATCH = 400
+_BATCH, _LEAST_BATCH = 400, 4
 # Between two objects' referents, so that an item which moves to the next list is noticed.
 _GAP = (object(),)
 
@@ -116,13 +116,13 @@ class _Batch:
     """Parts that have not changed so far. Looking at them all takes a few calls to C."""
 
     def __init__(self, members: list[Part]) -> None:
-        self._members = members
+        self.members = members
         self._read = [part for part in members if not part.shows_changes]
         shown = [part for part in members if part.shows_changes]
         self._watched = [thing for part in shown for thing in (*part.watched, _GAP)]
         # A dict refers to its keys only if some are not strings.
         self._keys = [dict.keys(p.thing) for p in shown if type(p) is parts.Mapping]
-        self._referents = self._look()
+        self._referents, self._was_misled = self._look(), False
 
     def _look(self) -> list[object]:
         found = gc.get_referents(*self._watched)
@@ -132,11 +132,19 @@ class _Batch:
     def changed(self) -> list[Part]:
         """From then on, it no longer has them."""
         is_same = objects.same_items(self._look(), self._referents)
-        suspects = self._read if is_same else self._members
+        suspects = self._read if is_same else self.members
         found = [part for part in suspects if not part.same(part.read(), part.base)]
         if found or not is_same:
-            _Batch.__init__(self, [part for part in self._members if part not in found])
+            _Batch.__init__(self, [part for part in self.members if part not in found])
+            self._was_misled = not found
         return found
+
+    def pieces(self) -> list["_Batch"]:
+        """Itself, or halves: a member's referents may change with another part of its object."""
+        half = len(self.members) // 2
+        if not self._was_misled or half < _LEAST_BATCH:
+            return [self]
+        return [_Batch(self.members[:half]), _Batch(self.members[half:])]
 
 
 class Census:
@@ -149,6 +157,8 @@ class Census:
         # The project's own data is little, and the likeliest to change for only a moment.
         self._near: list[_Batch] = []
         self._far: list[_Batch] = []
+        # Whether the near batches may be fewer if they are filled.
+        self._is_scattered = False
         self._found: list[Part] = []
         self._is_near = True
         self._deferred: list[object] = []
@@ -174,11 +184,20 @@ class Census:
     def watch(self, found: list[Part], is_near: bool) -> None:
         batches = [_Batch(found[at : at + _BATCH]) for at in range(0, len(found), _BATCH)]
         (self._near if is_near else self._far).extend(batches)
+        self._is_scattered |= is_near and bool(batches)
 
     def changed(self, near_batches: int | None = None) -> list[Part]:
         """The parts that have changed for the first time: of all, or of so many near batches."""
         batches = self._near + self._far if near_batches is None else self._near[:near_batches]
-        return [part for batch in batches for part in batch.changed()]
+        found = [part for batch in batches for part in batch.changed()]
+        if near_batches is None:
+            self._far = [piece for batch in self._far for piece in batch.pieces()]
+        if near_batches is None and self._is_scattered:
+            members = [part for batch in self._near for part in batch.members]
+            self._near = []
+            self.watch(members, is_near=True)
+            self._is_scattered = False
+        return found
 
     def _is_put_off(self, thing: object, owner: Owner) -> bool:
         if owner is (Owner.LIBRARY if self._is_near else Owner.PROJECT):

@@ -88,7 +88,7 @@ class Views:
             self._set_up_process = self._set_up_process or process
             return
         view = self.views.get(process) or self.views.setdefault(process, View())
-        if self._scheduler.traps.next_departure is not None:
+        if self._switches or self._scheduler.traps.next_departure is not None:
             self._switches += 1
             self._is_thorough &= self._switches <= _THOROUGH_SWITCHES
         with acting_as(None):
@@ -109,7 +109,8 @@ class Views:
                     outgoing.states[part] = live
                 if is_changed or part in wanted:
                     state = wanted.get(part, part.base)
-                    part.write(sparing(part, oracles.keys.get(id(part.thing)), live, state))
+                    if part not in wanted or not part.same(live, state):
+                        part.write(sparing(part, oracles.keys.get(id(part.thing)), live, state))
         for name in outgoing.modules:
             sys.modules.pop(name, None)
         sys.modules.update(incoming.modules)
