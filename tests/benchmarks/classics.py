@@ -9,11 +9,12 @@ import tempfile
 import time
 
 from tests.benchmarks import peers
-from tests.benchmarks.measuring import print_table
+from tests.benchmarks.measuring import print_table, sized
 from tests.classics import held_out, machine_of, programs_in, tuning
 
-MOST_RUNS, SEEDS, PEER_SEEDS, PATIENCE = 1000, 10, 3, 20
+MOST_RUNS, SEEDS, PEER_SEEDS, PATIENCE = 1000, sized(10, 3), sized(3, 1), 20
 PROGRAMS = {cls.__name__: cls for cls in programs_in(tuning) + programs_in(held_out)}
+PROGRAMS = dict(list(PROGRAMS.items())[:: sized(1, 8)])
 
 
 def by_holdback(cls):

@@ -2,7 +2,6 @@
 
 import sqlite3
 import threading
-import time
 
 import boto3
 from moto import mock_aws
@@ -12,9 +11,9 @@ from holdback.engine.machine import Definition
 from holdback.engine.playback import play
 from holdback.engine.session import session
 from machines.alarms import Alarms
-from tests.benchmarks.measuring import around, cpu_seconds, medians, print_table
+from tests.benchmarks.measuring import around, cpu_seconds, medians, print_table, sized
 
-OPERATIONS = 1000
+OPERATIONS, RUNS = 1000, sized(500, 50)
 
 
 def requests(s3, keys=OPERATIONS // 5):
@@ -27,10 +26,10 @@ def requests(s3, keys=OPERATIONS // 5):
         s3.delete_object(**name)
 
 
-def statements(_):
+def statements(_, count=OPERATIONS):
     db = sqlite3.connect(":memory:", isolation_level=None)
     db.execute("CREATE TABLE t (n)")
-    for number in range(OPERATIONS):
+    for number in range(count):
         db.execute("INSERT INTO t VALUES (?)", [number])
 
 
@@ -58,7 +57,7 @@ def costs():
         works = [one_run(each) for each in (lambda _: None, requests, statements, signals)]
         empty, ours, sql, step, moto = medians(*works, lambda: requests(s3))
     results = []
-    seconds = cpu_seconds(lambda: results.append(search(Alarms, runs=500, seed=0).coverage))
+    seconds = cpu_seconds(lambda: results.append(search(Alarms, runs=RUNS, seed=0).coverage))
     each = 1e6 / OPERATIONS
     print_table(
         ["Cost", "CPU time"],
@@ -68,46 +67,13 @@ def costs():
             ("An S3 call, with its run", f"{ours * each:.0f} µs: 1/{moto / ours:.0f} of moto's"),
             ("The same through boto3 and moto", f"{moto * each:,.0f} µs"),
             ("A run of one empty call", f"{empty * 1e3:.2f} ms"),
-            ("A run of `Alarms`", f"{seconds * 2:.1f} ms for {results[0].steps / 500:.0f} steps"),
+            (
+                "A run of `Alarms`",
+                f"{seconds * 1000 / RUNS:.1f} ms for {results[0].steps / RUNS:.0f} steps",
+            ),
             (
                 "Simulated seconds a second, `Alarms`",
                 f"{results[0].simulated_seconds / seconds:,.0f}",
             ),
         ],
     )
-
-
-def with_tasks(count):
-    def program(_):
-        threads = [threading.Thread(target=time.sleep, args=[1 + n % 7]) for n in range(count)]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-
-    return one_run(program)
-
-
-def with_keys(count):
-    def program(s3):
-        for number in range(count):
-            s3.put_object(Bucket="test", Key=f"k{number * 7919 % count}")
-        pages = s3.get_paginator("list_objects_v2").paginate(Bucket="test", MaxKeys=100)
-        assert sum(page["KeyCount"] for page in pages) == count
-
-    return one_run(program)
-
-
-def growth():
-    sizes = {
-        "nodes": (30, lambda n: one_run(lambda s3: s3.put_object(Bucket="test", Key="k"), n)),
-        "tasks": (300, with_tasks),
-        "keys": (1000, with_keys),
-        "steps": (2000, lambda n: one_run(lambda app: signals(app, n))),
-    }
-    rows = []
-    with session(Alarms):
-        for name, (size, make) in sizes.items():
-            small, large = medians(make(size), make(10 * size), rounds=9)
-            rows.append((f"{size:,} to {10 * size:,} {name}", f"{large / small:.1f}"))
-    print_table(["Ten times the size", "Times the CPU time"], rows)

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import resource
 import statistics
 import time
 
@@ -23,11 +24,18 @@ def cpu_seconds(work, *args):
     return time.process_time() - began
 
 
+def children_seconds():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def medians(*works, rounds=5):
     """The works take turns, so that a noisy moment falls on all of them."""
-    for work in works:
-        work()
-    taken = [[cpu_seconds(work) for work in works] for _ in range(rounds)]
+
+    def warmed(work):
+        work()  # a change of machine makes the next run take stock of all memory
+        return cpu_seconds(work)
+
+    taken = [[warmed(work) for work in works] for _ in range(rounds)]
     return [statistics.median(each) for each in zip(*taken, strict=True)]
 
 

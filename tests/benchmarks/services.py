@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hypothesis import settings
@@ -16,11 +17,11 @@ from holdback.engine.machine import Definition
 from holdback.engine.session import session
 from holdback.search.searcher import Limits, Searcher
 from holdback.stores.postgres import server
-from tests.benchmarks.measuring import print_table, resident_megabytes
+from tests.benchmarks.measuring import print_table, resident_megabytes, sized
 from tests.field.cases import Case
 from tests.searches import fresh_processes
 
-RUNS = 100
+RUNS = sized(100, 10)
 RELEASES = {
     "django": Case("django==5.2.20", "", None, needs="sqlparse"),
     "fastapi": Case("fastapi==0.170.9", "", None, needs="httpx"),
@@ -93,8 +94,13 @@ def for_real(name, database, folder):
     application.request(client)
     began = clock()
     for _ in range(5 * RUNS):
+        # A thread for each, as in a search and in a threaded server. Django then connects anew.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(application.request, client).result()
+    in_threads = clock()
+    for _ in range(5 * RUNS):
         application.request(client)
-    return (clock() - began) / (5 * RUNS)
+    return (clock() - in_threads) / (5 * RUNS), (in_threads - began) / (5 * RUNS)
 
 
 def in_a_search(name, database, folder, actions=50):
@@ -121,10 +127,13 @@ def services():
     def row(name, database):
         (ours, _), real = apart(in_a_search, name, database), apart(for_real, name, database)
         title = f"{name}, {'SQLite' if database == 'sqlite' else 'PostgreSQL'}"
-        return title, f"{ours * 1e3:.2f}", f"{real * 1e3:.2f}", f"{ours / real:.2f}"
+        return title, f"{ours * 1e3:.1f}", *(f"{ours / each:.1f}" for each in real)
 
     pairs = [(name, db) for name in ("django", "fastapi") for db in ("sqlite", "setup")]
-    print_table(["A request", "In a search, ms", "For real, ms", "Ratio"], (row(*p) for p in pairs))
+    print_table(
+        ["A request", "In a search, ms", "Times a real one", "Times one in its own thread"],
+        (row(*pair) for pair in pairs),
+    )
 
 
 def set_up():
@@ -147,5 +156,5 @@ def resident_after(name, database, folder, stops):
 
 
 def memory():
-    rows = apart(resident_after, "django", "sqlite", (1000, 5000, 10_000, 15_000, 20_000))
+    rows = apart(resident_after, "django", "sqlite", sized((1000, 10_000, 20_000), (100, 500)))
     print_table(["Runs of the Django service, 4 actions each", "Resident MB"], rows)

@@ -1,25 +1,21 @@
 """What having holdback installed costs a pytest run that does not use it."""
 
-import resource
 import statistics
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.measuring import print_table
+from tests.benchmarks.measuring import children_seconds, print_table, sized
 from tests.helpers import pytest_in
 
-_ROUNDS = 9
+_ROUNDS = sized(9, 3)
 
 
 def _cpu_seconds(folder, *plugins):
-    def so_far():
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    began = so_far()
+    began = children_seconds()
     arguments = [f"-p{name}" for name in plugins]
     settings = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONDONTWRITEBYTECODE": ""}
     pytest_in(folder, *arguments, **settings).check_returncode()
-    return so_far() - began
+    return children_seconds() - began
 
 
 def startup():

@@ -24,14 +24,14 @@ TABLE = {
 }
 
 
-def on_redis(client):
-    for number in range(TIMES):
+def on_redis(client, times=TIMES):
+    for number in range(times):
         client.set(f"k{number}", "value")
         client.get(f"k{number}")
 
 
-def on_dynamodb(client):
-    for number in range(TIMES):
+def on_dynamodb(client, times=TIMES):
+    for number in range(times):
         key = {"id": {"S": str(number)}}
         client.put_item(TableName="jobs", Item=key)
         client.get_item(TableName="jobs", Key=key)
@@ -53,8 +53,10 @@ def simulated(program, connect):
             self.world.aws("sqs")
             self.world.aws("dynamodb").create_table(**TABLE)
 
+    definition = Definition(Stores)
+
     def run():
-        assert play(Definition(Stores), [call("run")]).error is None
+        assert play(definition, [call("run")]).error is None
 
     return Stores, run
 
@@ -79,7 +81,7 @@ def stores():
         with session(machine):
             [ours] = medians(run, rounds=3)
         [theirs] = medians(lambda: program(client), rounds=3)
-        theirs += (servers_seconds() - before) / 4
+        theirs += (servers_seconds() - before) / 6
         each = 1e6 / (2 * TIMES)
         return name, f"{ours * each:,.0f}", f"{theirs * each:,.0f}", f"{ours / theirs:.2f}"
 

@@ -29,6 +29,10 @@ class Case(NamedTuple):
     def folder(self):
         return FOLDER / sys.implementation.cache_tag / self.release / "site-packages"
 
+    @property
+    def module(self):
+        return f"tests.field.{self.release.partition('==')[0].replace('-', '_')}_machine"
+
     def install(self):
         if not self.folder.exists():
             pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-warn-conflicts"]
@@ -38,8 +42,7 @@ class Case(NamedTuple):
     def load(self):
         """For a process of its own, since it settles which release gets imported."""
         sys.path.insert(0, str(self.folder))
-        package = self.release.partition("==")[0].replace("-", "_")
-        return getattr(importlib.import_module(f"tests.field.{package}_machine"), self.machine)
+        return getattr(importlib.import_module(self.module), self.machine)
 
 
 def service(release, needs, *machines):
