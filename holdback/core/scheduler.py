@@ -24,6 +24,7 @@ from holdback.core.context import acting_as, active
 from holdback.core.injected import Errand, begin_errand, hint_at_fault, is_injected
 from holdback.core.points import NOWHERE, Point
 from holdback.core.ready import Identity, Picks
+from holdback.core.steps import RequestFault
 from holdback.core.trace import Event, Kind
 from holdback.core.traps import Placed, Traps
 from holdback.core.view import wake_all
@@ -546,6 +547,13 @@ class Scheduler:
     @property
     def is_holding(self) -> bool:
         return self.traps.holding > 0
+
+    @property
+    def is_undisturbed(self) -> bool:
+        """Whether the run has had no fault so far."""
+        is_cut = self.disturbances or self.outages or self.partitions
+        has_failed = any(isinstance(each.step, RequestFault) for each in self.traps.fired)
+        return not (is_cut or has_failed) and all(each.alive for each in self.processes)
 
     def unreachable(self, node: str) -> bool:
         return bool(self.outages) and (None in self.outages or node in self.outages)

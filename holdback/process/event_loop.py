@@ -18,7 +18,7 @@ from select import POLLIN, POLLOUT
 from typing import Any, TypeVar
 
 from holdback.core.clock import SECOND
-from holdback.core.frames import Source, is_program, program_source
+from holdback.core.frames import Source, is_program, own_source, program_source
 from holdback.core.injected import is_injected
 from holdback.core.patching import Patch, register, simulate
 from holdback.core.points import Point
@@ -61,6 +61,8 @@ class _Task(_Numbered, asyncio.Task[Any]):
         self.number = loop.next_number()
         self.label = name_of(coroutine)
         self.lane = loop.new_lane()
+        # For a library's own task, which has no line of the program in it.
+        self.origin = loop.source_of_caller()
         options["name"] = options.get("name") or f"Task-{self.number}"
         super().__init__(coroutine, loop=loop, **options)
 
@@ -158,6 +160,10 @@ class Loop(stdlib.HookedLoop):
         self._state.lanes -= 1
         return self._state.lanes
 
+    def source_of_caller(self) -> Source | None:
+        is_shown = self._scheduler.detailed
+        return (own_source(sys._getframe()) or self._runner.origin) if is_shown else None
+
     def time(self) -> float:
         return monotonic(current_task() or self._runner) / SECOND
 
@@ -240,7 +246,7 @@ class Loop(stdlib.HookedLoop):
                 point = task_point("start", owner.label)
                 owner.resuming = task_point("resume", owner.label)
             if self._scheduler.detailed:
-                task.origin = _source(owner)
+                task.origin = _source(owner) or owner.origin
             task.reach(point)
         elif not self._process.alive:
             task.die()

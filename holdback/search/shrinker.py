@@ -136,7 +136,7 @@ class Shrinker:
     def shrink(self) -> Outcome:
         passes = (
             *(self._simpler_faults, self._merged_values, self._moves, self._calls_instead),
-            *(self._deleted_pairs, self._one_hold_instead),
+            *(self._deleted_and_recounted, self._deleted_pairs, self._one_hold_instead),
         )
         while True:
             if self._holds() > 3:
@@ -173,6 +173,19 @@ class Shrinker:
 
     def _with(self, index: int, *replacement: s.Step) -> Steps:
         return [*self.steps[:index], *replacement, *self.steps[index + 1 :]]
+
+    def _deleted_and_recounted(self) -> Iterator[Steps]:
+        """Without a call, the tasks and points that came after its own have lower numbers."""
+        steps = self.steps
+        for index in (i for i, step in enumerate(steps) if isinstance(step, s.call)):
+            counting = [i for i, each in enumerate(steps) if getattr(each, "nth", 1) > 1]
+            for kind in (s.prefer, s.Step):
+                if lowered := [i for i in counting if isinstance(steps[i], kind)]:
+                    yield [
+                        _one_sooner(each) if i in lowered else each
+                        for i, each in enumerate(steps)
+                        if i != index
+                    ]
 
     def _deleted_pairs(self) -> Iterator[Steps]:
         steps = self.steps
@@ -342,6 +355,11 @@ class Shrinker:
         outcome = play(self._definition, steps)
         self._work += len(outcome.trace) + 100
         return outcome if self.is_same_failure(outcome) else None
+
+
+def _one_sooner(step: Any) -> s.Step:
+    sooner: s.Step = dataclasses.replace(step, nth=step.nth - 1)
+    return sooner
 
 
 def _loosened(step: s.Step) -> s.Step:

@@ -208,3 +208,23 @@ def test_a_worker_handles_a_message_twice_and_its_repair_passes():
 def test_boto3_between_runs_is_left_alone():
     with mock_aws(), session(with_aws(id)):
         assert boto3.client("s3").list_buckets()["Buckets"] == []
+
+
+def test_a_check_sees_each_write_and_the_passing_of_time():
+    seen = []
+
+    def run(_):
+        queue().send_message(MessageBody="job", DelaySeconds=5)
+        boto3.client("dynamodb").put_item(TableName="jobs", Item=KEY)
+
+    class M(with_aws(run)):
+        @invariant()
+        def look(self):
+            asked = {"QueueUrl": self.url, "AttributeNames": ["ApproximateNumberOfMessages"]}
+            [visible] = self.world.aws("sqs").get_queue_attributes(**asked)["Attributes"].values()
+            items = self.world.aws("dynamodb").scan(TableName="jobs")["Items"]
+            seen.append((len(items), visible))
+            items.clear()
+
+    M.replay([RUN, advance(6)])
+    assert list(dict.fromkeys(seen)) == [(0, "0"), (1, "0"), (1, "1")]

@@ -12,6 +12,7 @@ from unittest import mock
 
 import aiohttp
 import aiohttp.web
+import flask
 import httpx
 import pytest
 import requests
@@ -223,6 +224,17 @@ def test_an_error_that_no_fault_caused_fails_the_test():
         pair(id, after_a_retry, missing).replay([fail("client: POST *", "503"), ASK])
     with pytest.raises(requests.ConnectionError):
         pair(by_http_server, lambda: with_requests("http://web:81/")).replay([ASK])
+
+
+def test_a_pass_says_that_a_server_answered_500_with_no_cause():
+    def serve(node):
+        (app := flask.Flask("web")).post("/echo")(lambda: {}["missing"])
+        server = werkzeug.serving.make_server("", 80, app)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+
+    M = pair(serve, lambda: requests.post("http://web/echo", timeout=5).ok)
+    M.faults = ()
+    assert "web answered a POST with 500" in str(search(M, runs=3, seed=0).coverage)
 
 
 def test_a_large_body_goes_through_in_spite_of_back_pressure():

@@ -98,6 +98,19 @@ def test_a_dropped_connection_is_the_drivers_own_error(driver):
     assert isinstance(outcome(lambda: add(""), fail("n1: UPDATE t *")), error)
 
 
+@pytest.mark.parametrize("connect", [psycopg.connect, psycopg2.connect])
+def test_so_is_the_error_of_rolling_back_through_a_new_cursor(connect):
+    def add():
+        db = connect(URL)
+        try:
+            db.cursor().execute("UPDATE t SET n = 1")
+        except Exception:
+            db.cursor().execute("ROLLBACK")
+            raise
+
+    assert isinstance(outcome(add, fail("n1: UPDATE t *")), psycopg.Error | psycopg2.Error)
+
+
 def test_psycopg2_copies_listens_and_is_shared_by_threads():
     def run():
         db, listener = psycopg2.connect(URL), psycopg2.connect(URL)

@@ -141,6 +141,11 @@ class Remote:
             exchange.is_http = status != 101
             if status >= 500 and self.source.process.faults_met != faults_met:
                 self.back.trouble.note_fault(is_over=True)
+            elif status == 500 and task.scheduler.is_undisturbed:
+                task.scheduler.warn(
+                    f"{self.source.node} answered a {point.verb} with 500 before any fault; "
+                    "its framework may have caught an exception"
+                )
             return _Message(data, client, point.at("reply"), None, exchange.is_http)
         return _Message(
             data, sender, self._point("send to", self.peer, ("error",)), None, exchange.is_http

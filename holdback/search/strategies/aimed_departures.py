@@ -131,6 +131,8 @@ class _Choices:
             departure = self._departures.get(placed.arrival, "late")
             self._due[placed] = self._taken + random.choice((1, 2, 2, 3, 3, 4, 6, 10))
             self._length = min(self._most_actions, max(self._length, self._due[placed] + 1))
+            if self._is_a_race_at_start_up(placed.event) and random.random() < 0.5:
+                self._length = min(self._length, self._due[placed])
             related = self._calls_about(placed.event.point) if random.random() < 0.7 else []
             self._focus = random.choice(related) if related else self._last_call
             self._calls_before[placed] = self._calls
@@ -153,6 +155,10 @@ class _Choices:
                     run.disturb(step)
                     return True
         return self._release([p for p in self._releasable() if self._due[p] <= self._taken])
+
+    def _is_a_race_at_start_up(self, held: Event) -> bool:
+        """What that loses, later calls often mend before a final check can see it."""
+        return not self._calls and bool(held.point.faults and self._run.definition.eventual)
 
     def _calls_about(self, point: Point) -> list[s.call]:
         """The recent calls during which that key, table or lock was used."""

@@ -151,12 +151,21 @@ def _spend(task: Task, real: Any, budget: Any, amount: int) -> Any:
     return real(budget, amount)
 
 
+def _for_a_check(scheduler: Scheduler, real: Any, client: Any, operation: str, params: Any) -> Any:
+    def ask() -> Any:
+        with calling(current_task(), client, operation, params):
+            return real(client, operation, params)
+
+    state = scheduler.state(sys.modules["holdback.stores.aws.services"].Services)
+    with scheduler.as_server():
+        return state.answer(client.meta.service_model.service_name, operation, params, ask)
+
+
 def _api_call(real: Any, client: Any, operation: str, params: dict[str, Any]) -> Any:
     task, scheduler = current_task(), current_scheduler()
     is_a_check = task is None or task.is_set_up or task.process.is_the_test
     if scheduler is not None and is_a_check and is_for_checks(client):
-        with scheduler.as_server(), calling(current_task(), client, operation, params):
-            return real(client, operation, params)
+        return _for_a_check(scheduler, real, client, operation, params)
     if task is not None and client.meta.service_model.service_name == "s3":
         task.stop_if_dead()
         s3, scheduler = _s3(), task.scheduler

@@ -1,5 +1,6 @@
 """Any service but S3: a run's own account in moto, and each request to it as a step."""
 
+import copy
 import json
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,8 @@ from holdback.stores.aws.request import AwsRequest, Raw, body_of, headers_of
 _READING = ("Get", "List", "Describe", "Query", "Scan", "BatchGet", "TransactGet", "Head", "Lookup")
 # The first of these parameters that a request has is what it is about.
 _SUBJECTS = ("Name", "Id", "Arn", "Url")
+# Their answers are plain data, which only a write or time can change.
+_REMEMBERED = ("dynamodb", "sqs")
 _FAULTS = {"500": (500, "InternalFailure"), "503": (503, "ServiceUnavailable")}
 
 
@@ -26,6 +29,17 @@ class Services(Store):
         # Tasks in a long poll. Any service may put a message in a queue.
         self.waiters: list[Task] = []
         self.tables: list[Callable[[], dict[str, Table]]] = []
+        # What checks have read since the last write.
+        self.known: dict[str, Any] = {}
+
+    def answer(self, service: str, operation: str, params: Any, ask: Callable[[], Any]) -> Any:
+        """For a check, which asks the same after every step."""
+        if service not in _REMEMBERED or not operation.startswith(_READING):
+            return ask()
+        question = repr((service, operation, params, self.scheduler.clock.elapsed))
+        if question not in self.known:
+            self.known[question] = ask()
+        return copy.deepcopy(self.known[question])
 
     def snapshot(self) -> dict[str, Table]:
         with self.scheduler.as_server():
@@ -68,6 +82,8 @@ class ServiceRequest(AwsRequest[AWSResponse]):
         answer = next(filter(None, answers), None)
         if answer is None:
             raise UsageError(f"moto cannot answer {self.operation} for the service {self.service}.")
+        if self.writes:
+            self.state.known.clear()
         if self.writes and self.operation != "ReceiveMessage":
             wake_all(self.state.waiters)
         return self.reply(*answer)

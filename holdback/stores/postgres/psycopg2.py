@@ -31,6 +31,8 @@ from holdback.stores.postgres.libpq import SocketSession
 
 _OPENING = "psycopg2 connection"
 _CONNECTION_METHODS = "commit rollback reset set_session set_isolation_level set_client_encoding"
+# These ask the server nothing, and still fail once the connection is closed.
+_LOCAL_METHODS = "cursor __enter__ fileno poll get_parameter_status get_backend_pid"
 _CURSOR_METHODS = "execute executemany callproc fetchone fetchmany fetchall scroll"
 
 
@@ -105,14 +107,25 @@ def _wait(connection: Any) -> None:
 
 
 @contextlib.contextmanager
+def _blaming_its_loss(task: Task, connection: Any) -> Iterator[None]:
+    try:
+        yield
+    except psycopg2.InterfaceError as error:
+        is_lost = connection in task.scheduler.state(Databases).lost
+        raise injected(error) if is_lost else error from None
+
+
+def _use_locally(task: Task, real: Any, connection: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with _blaming_its_loss(task, connection):
+        return real(connection, *args, **kwargs)
+
+
+@contextlib.contextmanager
 def _turn(task: Task, connection: Any) -> Iterator[SocketSession | None]:
     """psycopg2 keeps a real mutex while it waits, so a second task must wait here instead."""
     if connection.closed:
-        try:
+        with _blaming_its_loss(task, connection):
             yield None
-        except psycopg2.InterfaceError as error:
-            is_lost = connection in task.scheduler.state(Databases).lost
-            raise injected(error) if is_lost else error from None
         return
     session = _session_of(task, connection)
     while session.turn not in (None, task):
@@ -206,6 +219,7 @@ def patches() -> list[Patch]:
         intercept(psycopg2, "connect", _connect),
         *(intercept(connection, name, _use) for name in _CONNECTION_METHODS.split()),
         *(intercept(cursor, name, _use) for name in _CURSOR_METHODS.split()),
+        *(simulate(connection, name, _use_locally) for name in _LOCAL_METHODS.split()),
         simulate(connection, "close", _close),
         simulate(
             connection, "cancel", lambda task, _, own: _session_of(task, own).cancel() and None
