@@ -112,12 +112,16 @@ def test_a_lock_in_a_module_guards_one_node_only(nodes, is_broken):
     assert bool(search(M, runs=20, seed=0).failure) == is_broken
 
 
+SENDING = threading.Lock()
+
+
 def send_once(_):
     global TOTAL
-    if "invoice" not in SEEN:
-        SEEN.add("invoice")
-        SENT.append("invoice")
-        TOTAL += 1
+    with SENDING:
+        if "invoice" not in SEEN:
+            SEEN.add("invoice")
+            SENT.append("invoice")
+            TOTAL += 1
 
 
 def count_sent():

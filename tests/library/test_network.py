@@ -12,7 +12,6 @@ from unittest import mock
 
 import aiohttp
 import aiohttp.web
-import flask
 import httpx
 import pytest
 import requests
@@ -227,6 +226,8 @@ def test_an_error_that_no_fault_caused_fails_the_test():
 
 
 def test_a_pass_says_that_a_server_answered_500_with_no_cause():
+    flask = pytest.importorskip("flask")
+
     def serve(node):
         (app := flask.Flask("web")).post("/echo")(lambda: {}["missing"])
         server = werkzeug.serving.make_server("", 80, app)

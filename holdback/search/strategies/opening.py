@@ -13,17 +13,13 @@ from holdback.engine.run import Run
 from holdback.search.strategies.aimed_departures import AimedDepartures
 from holdback.search.strategy import Choices, Strategy
 
-# The opening's actions: a third of the run's, and room for one whole race.
-_SHARE, _LEAST_ACTIONS = 3, 12
-
 
 class Opening:
     def __init__(self, first: Strategy, aimed: AimedDepartures) -> None:
         self._first, self._aimed = first, aimed
 
     def begin(self, run: Run, most_actions: int, like: Outcome | None) -> Choices:
-        share = min(most_actions, max(_LEAST_ACTIONS, most_actions // _SHARE))
-        first = self._first.begin(run, share, like)
+        first = self._first.begin(run, most_actions, like)
         return first if like else _Choices(run, first, self._aimed, most_actions)
 
 

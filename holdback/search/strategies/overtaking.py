@@ -20,6 +20,8 @@ from holdback.search.strategies.resources import Resources
 from holdback.search.strategy import LONG_PAUSES, Choices, begin_like
 
 _MOST_TIMERS = 20
+# It takes a third of a run's actions, and at least enough for one whole race.
+_SHARE, _LEAST_ACTIONS = 3, 12
 # How many calls come before the one that stops.
 _WARM_UP: tuple[int, ...] = (0, 1, 1, 2)
 
@@ -32,7 +34,8 @@ class Overtaking:
 
     def begin(self, run: Run, most_actions: int, like: Outcome | None) -> Choices:
         begin_like(run, self._random, like, self._resources.has_randomness)
-        return _Choices(run, self._random, self._lengths, most_actions)
+        share = min(most_actions, max(_LEAST_ACTIONS, most_actions // _SHARE))
+        return _Choices(run, self._random, self._lengths, share)
 
 
 class _Choices:
