@@ -72,6 +72,5 @@ CASES = [
     Case("procrastinate==3.9.0", "Stops", None),
     Case("procrastinate==3.9.0", "StopsAsAJobArrives", "the_worker_stops" if OLD else None, True),
     Case("pals==0.4.0", "Excludes", None),
-    Case("pysyncobj==0.3.17", "StartsAfresh", "ValueError", seeds=1),
     Case("pysyncobj==0.3.17", "Replicates", None, runs=20, seeds=1),
 ]

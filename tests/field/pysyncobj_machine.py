@@ -26,7 +26,7 @@ class Ledger(SyncObj):
 
 
 @settings(stateful_step_count=30)
-class Cluster(Simulation):
+class Replicates(Simulation):
     faults = ("stall", "crash", "partition")
 
     def __init__(self):
@@ -35,6 +35,8 @@ class Cluster(Simulation):
         self.ledgers, self.histories = {}, []
         self.nodes = [self.world.node(name, self.boot) for name in NAMES]
         self.writes = []
+        # The journals are there already, so no crash can leave one empty.
+        self.world.prepare(lambda: [FileJournal(str(each.disk / "journal")) for each in self.nodes])
 
     def boot(self, node):
         self.ledgers[node.name] = ledger = Ledger(node)
@@ -65,16 +67,3 @@ class Cluster(Simulation):
     def all_follow_one_leader(self):
         leaders = {ledger.getStatus()["leader"] for ledger in self.ledgers.values()}
         assert len(leaders) == 1 and None not in leaders
-
-
-@settings(stateful_step_count=4)
-class StartsAfresh(Cluster):
-    faults = ("crash",)
-
-
-class Replicates(Cluster):
-    """The journals are there already, so no crash can leave one empty."""
-
-    def __init__(self):
-        super().__init__()
-        self.world.prepare(lambda: [FileJournal(str(each.disk / "journal")) for each in self.nodes])

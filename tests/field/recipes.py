@@ -37,6 +37,7 @@ RECIPES = [
     finding("limits==5.8.0", "packaging", "assert", "assert"),
     finding("diskcache==5.6.4", "", "No order"),
     finding("apscheduler==3.11.4", "tzlocal", "JobLookupError"),
+    finding("pysyncobj==0.3.17", "", "ValueError"),
     finding("celery==5.7.0", "kombu", "TimeoutError"),
 ]
 

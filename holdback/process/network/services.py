@@ -30,7 +30,6 @@ class Link:
 
     def __init__(self, client: Stream, peer: str, accept: "Callable[[Link], Session]") -> None:
         self.peer, self.node, self._client = peer, client.node, client
-        self.is_secure = False
         #: The client will send nothing more. Whoever is in ``waiters`` is woken then.
         self.has_left = False
         self.waiters: list[view.Task] = []
@@ -84,7 +83,6 @@ class Link:
         if self._is_over:
             self._client.receive_reset(self._trouble.is_disturbed)
         elif data.startswith(protocols.TLS_HELLO):
-            self.is_secure = True
             self.write(data)
         else:
             errand = current_errand()
