@@ -10,12 +10,15 @@ import math
 from collections.abc import Callable, Sequence
 from random import Random
 
+from holdback.core import regions
 from holdback.core import steps as s
 from holdback.core.clock import SECOND
 from holdback.core.patterns import exact_name
+from holdback.core.points import Point
 from holdback.core.ready import Identity
 from holdback.core.trace import Event
 from holdback.core.traps import Placed
+from holdback.core.waits import edges_from
 from holdback.engine.arguments import drawn
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
@@ -26,6 +29,8 @@ from holdback.search.strategy import LONG_PAUSES, PAUSES, Choices, begin_like
 
 # Mostly large, since what a small one breaks, a large one mostly breaks too.
 _SKEWS = (2, 60, 600, 3600)
+# How many actions back to look for calls that have to do with a held step.
+_MEMORY = 20
 
 
 class AimedDepartures:
@@ -58,10 +63,11 @@ class _Choices:
         self._departures: dict[int, str] = {}
         self._due: dict[Placed, int] = {}
         self._later: list[tuple[int, s.Step]] = []
-        self._taken = self._calm_until = 0
+        self._taken = self._calm_until = self._calls = self._calls_waited_for = 0
+        self._calls_before: dict[Placed, int] = {}
         self._long_wait_weight = 0.6 * (plan.dormant_task is not None)
         self._last_call: s.call | None = None
-        # The call during or after which the last trap fired.
+        # An earlier call that has to do with what is held.
         self._focus: s.call | None = None
 
     def next_action(self) -> bool:
@@ -127,7 +133,9 @@ class _Choices:
             self._length = min(self._most_actions, max(self._length, self._due[placed] + 1))
             if self._is_a_race_at_start_up(placed.event) and random.random() < 0.5:
                 self._length = min(self._length, self._due[placed])
-            self._focus = self._last_call
+            related = self._calls_about(placed.event.point) if random.random() < 0.7 else []
+            self._focus = random.choice(related) if related else self._last_call
+            self._calls_before[placed] = self._calls
             if departure == "crash" and placed.event.node in run.world.mortal:
                 self._crash(placed.event.node)
                 return True
@@ -150,7 +158,17 @@ class _Choices:
 
     def _is_a_race_at_start_up(self, held: Event) -> bool:
         """What that loses, later calls often mend before a final check can see it."""
-        return not self._last_call and bool(held.point.faults and self._run.definition.eventual)
+        return not self._calls and bool(held.point.faults and self._run.definition.eventual)
+
+    def _calls_about(self, point: Point) -> list[s.call]:
+        """The recent calls during which that key, table or lock was used."""
+        arrivals, stop, found = self._run.traps.arrivals, len(self._run.traps.arrivals), []
+        for action in self._run.outcome.actions[:-_MEMORY:-1] if point.regions else ():
+            used = tuple(r for each in arrivals[action.start : stop] for r in each.point.regions)
+            if isinstance(action.step, s.call) and regions.overlap(point.regions, used):
+                found.append(action.step)
+            stop = action.start
+        return found
 
     def _is_pending(self, placed: Placed) -> bool:
         may_land = bool(placed.in_flight) and "late_effect" in self._faults
@@ -162,7 +180,13 @@ class _Choices:
     def _release(self, candidates: list[Placed]) -> bool:
         if not candidates:
             return False
-        self._run.release(self._random.choice(candidates))
+        run, placed = self._run, self._random.choice(candidates)
+        if placed.event is not None and self._calls > self._calls_before[placed]:
+            site = self._sites.of(placed.event, run.outcome.words)
+            site.holds += 1
+            waits = (edge for task in run.scheduler.untimed_waiters for edge in edges_from(task))
+            site.blocking_holds += any(edge[2] is placed.task for edge in waits)
+        run.release(placed)
         return True
 
     def _act(self) -> bool:
@@ -171,6 +195,10 @@ class _Choices:
         run, faults, random = self._run, self._faults, self._random
         nodes = list(run.world.mortal)
         asleep = self._is_a_call_asleep()
+        if asleep and self._plan.is_patient and self._calls_waited_for < self._calls:
+            self._calls_waited_for = self._calls
+            if self._pass_time(finish_calls=True):
+                return self._act()
         timed = run.clock.was_read or run.clock.next_due() is not None
         options: list[tuple[float, Callable[[], bool]]] = [
             (1, self._call),
@@ -228,6 +256,7 @@ class _Choices:
             step = run.outcome.actions[-1].step
             assert isinstance(step, s.call)
             self._last_call = step
+            self._calls += 1
         return bool(names)
 
     def _pass_time(self, finish_calls: bool = False, pauses: Sequence[float] = PAUSES) -> bool:

@@ -21,10 +21,13 @@ class Plan:
     ) -> None:
         """With ``like``, looks for a simpler failure near that one, with fewer faults."""
         self._random, self._sites = random, sites
+        self._favour: dict[tuple[str, str], float] = {}
         self.length = most if like else random.randint(min(most, max(3, most // 6)), most)
         mix = random.choice(((1,), (0.1, 1, 1, 3), (0.02, 1)))
         self.rule_weights = {name: random.choice(mix) for name in definition.rules}
         self.time_weight = random.choice((0.05, 0.2, 0.5))
+        # Whether a call that sleeps is given its time before anything else happens.
+        self.is_patient = random.random() < 0.5
         self.one_at_a_time = like is None and random.random() < 0.6
         self.faults: set[str] = set()
         # One of those that the run is about.
@@ -65,13 +68,20 @@ class Plan:
             if fault in self.faults:
                 self._budget[fault] = random.choice((1, 2, 4))
 
+    def _favoured(self, departure: str, name: str) -> float:
+        """This run's liking for one task or operation: mostly little, now and then a lot."""
+        if (departure, name) not in self._favour:
+            self._favour[departure, name] = self._random.expovariate(1)
+        return self._favour[departure, name]
+
     def odds(self, site: Site) -> list[tuple[str, float]]:
         """Each departure that an arrival there may meet, with the chances added up."""
         odds, total = [], 0.0
         if self.dormant_task in (None, site.task):
             for kind, budget in self._budget.items():
                 if chance := self._sites.chance(site, kind):
-                    chance *= budget * (4 if self.dormant_task else 1)
+                    chance *= 4 if self.dormant_task else self._favoured(kind, site.task)
+                    chance *= budget * self._favoured(kind, site.operation)
                     total += min(_SUREST, chance) * (1 - total)
                     odds.append((kind, total))
         return odds

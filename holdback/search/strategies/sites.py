@@ -27,6 +27,9 @@ class Site:
     contested: bool = False
     # It writes, and what it wrote has been written by another task too.
     overwritten: bool = False
+    # Holds here with a call made meanwhile, and those in which that call only queued up behind.
+    holds: int = 0
+    blocking_holds: int = 0
 
     @property
     def is_request(self) -> bool:
@@ -39,7 +42,8 @@ class Site:
         weight *= 1.5 if self.is_request and self.writes else 1
         if departure == "hold":
             # Just before a contested lock, a task has decided and not yet acted.
-            return weight * (6 if self.contested and self.kind == "lock" else 1)
+            weight *= 6 if self.contested and self.kind == "lock" else 1
+            return weight * max(0.1, 1 - 1.5 * self.blocking_holds / (self.holds + 1))
         if departure == "late_effect":
             weight *= 1 if self.overwritten else 0.2 if self.writes else 0.02
         elif self.is_request and self.writes and not is_delay:
