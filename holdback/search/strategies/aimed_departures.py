@@ -27,8 +27,8 @@ from holdback.search.strategies.plan import Plan
 from holdback.search.strategies.sites import Site, Sites
 from holdback.search.strategy import LONG_PAUSES, PAUSES, Choices, begin_like
 
-# Mostly large, since what a small one breaks, a large one mostly breaks too.
-_SKEWS = (2, 60, 600, 3600)
+# What a small one breaks, a large one mostly breaks too. Machines are written for this bound.
+_SKEWS = (2, 60, 600)
 # How many actions back to look for calls that have to do with a held step.
 _MEMORY = 20
 

@@ -88,7 +88,9 @@ class Onward:
                 arrival = outcome.arrivals[index]
                 is_news = is_a_gate(arrival) and not arrival.point.is_routine
                 operation = operation_of(arrival, outcome.words) if is_news else ""
-                feature = self._features[key] = (key[0], operation, _MANY.sub("2", key[2][:12]))
+                # What follows a # is a checksum, which would make every answer a rare one.
+                answer = _MANY.sub("2", key[2].partition("#")[0][:12])
+                feature = self._features[key] = (key[0], operation, answer)
             if feature[1]:
                 found[feature] = min(index, found.get(feature, index))
         return found
