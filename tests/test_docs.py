@@ -38,4 +38,5 @@ def test_every_link_has_its_target():
             assert target.exists(), (page, name)
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower().replace("'", ""))
-                assert anchor in [re.sub(r"\W+", "-", each) for each in headings], (page, anchor)
+                anchors = [re.sub(r"\W+", "-", each).strip("-") for each in headings]
+                assert anchor in anchors, (page, anchor)
