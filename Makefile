@@ -32,7 +32,7 @@ field: $(VENV)/.dev
 conformance: $(VENV)/.dev
 	$(BIN)/python -m tests.conformance $(ONLY)
 
-# In under ten minutes, on fewer seeds and programs: make bench QUICK=1
+# On fewer seeds and programs: make bench QUICK=1
 bench: $(VENV)/.dev
 	$(BIN)/python -m tests.benchmarks
 
