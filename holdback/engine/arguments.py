@@ -7,7 +7,7 @@ from typing import Any
 
 from holdback.core.context import acting_as
 from holdback.core.steps import quote
-from holdback.engine.backend import Backend
+from holdback.engine.backend import Backend, Place
 from holdback.private import hypothesis
 
 
@@ -32,6 +32,7 @@ class drawn:
         # What it came to in the last run. Not known for a value that depends on a bundle.
         self.text: str | None = None
         self.value: Any = None
+        self.places: list[Place] = []
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, drawn) and repr(self) == repr(other)
@@ -160,6 +161,7 @@ class Arguments:
         reads = self.bundle_reads
         value, choices = self._backend.draw(strategy, name, None if given is NEW else given.choices)
         made = drawn(*choices)
+        made.places = self._backend.places
         if reads == self.bundle_reads:
             made.text, made.value = quote(value), value
             self._remember(value)

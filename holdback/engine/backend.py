@@ -11,6 +11,7 @@ from typing import Any
 
 from holdback.private import hypothesis
 
+Place = tuple[str, Any]
 _SMALL_RANGE = 4096
 # Hypothesis's own engine is what tries zero and the empty string; its provider seldom draws them.
 _SIMPLEST_ODDS = 0.03
@@ -24,7 +25,10 @@ class Backend(hypothesis.Provider):
         # None in a replay.
         self.random: Random | None = None
         self._fed: deque[Any] | None = None
-        self._log: list[Any] | None = None
+        self._is_drawing = False
+        # For the last value drawn: its choices, and the kind and the constraints of each.
+        self.choices: list[Any] = []
+        self.places: list[Place] = []
         self._reuse_rates: dict[str, float] = {}
         self._earlier: dict[str, list[tuple[Any, ...]]] = {}
 
@@ -41,33 +45,32 @@ class Backend(hypothesis.Provider):
         if self.random is not None:
             self.use_random(self.random)
         self._fed = None if choices is None else deque(choices)
-        log: list[Any] = []
-        self._log = log
+        self._is_drawing, self.choices, self.places = True, [], []
         try:
             value = self.data.draw(strategy)
         finally:
             # Values that draw later, as st.randoms() does, get the same stream in every run.
-            self._fed = self._log = None
+            self._fed, self._is_drawing = None, False
             self._random = own_random
-        earlier.append(tuple(log))
-        return value, tuple(log)
+        earlier.append(tuple(self.choices))
+        return value, earlier[-1]
 
     def prefer(self, name: str, choices: tuple[Any, ...]) -> None:
         self._earlier.setdefault(name, []).append(choices)
         self._reuse_rates[name] = _REUSE_RATES[-1]
 
     def choose(self, kind: str, constraints: Any, default: Callable[[], Any]) -> Any:
-        log = self._log
-        if log is None:
+        if not self._is_drawing:
             return default()
         value = self._fed.popleft() if self._fed else None
         if value is None or not hypothesis.permitted(value, kind, constraints):
-            self._log = None  # drawing a string makes draws of its own
+            self._is_drawing = False  # drawing a string makes draws of its own
             try:
                 value = self._fresh(kind, constraints, default)
             finally:
-                self._log = log
-        log.append(value)
+                self._is_drawing = True
+        self.choices.append(value)
+        self.places.append((kind, constraints))
         return value
 
     def _fresh(self, kind: str, constraints: Any, default: Callable[[], Any]) -> Any:

@@ -33,7 +33,8 @@ def session(machine: Any, readers: list[Scope] | None = None) -> Iterator[None]:
         yield
         return
     with _turn, contextlib.ExitStack() as undo:
-        early = _early_bindings.patches(machine)
+        early = undo.enter_context(_early_bindings.session())
+        undo.enter_context(accesses.session())
         undo.enter_context(collector.in_charge())
         watchdog = Watchdog(machine.stuck_after)
         watchdog.start()
@@ -49,5 +50,4 @@ def session(machine: Any, readers: list[Scope] | None = None) -> Iterator[None]:
             patching.apply(patch)
         undo.enter_context(hashes.session())
         undo.enter_context(memory.session(readers))
-        undo.enter_context(accesses.session())
         yield

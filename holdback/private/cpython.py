@@ -11,14 +11,12 @@ import _thread
 import ctypes
 import gc
 import inspect
-import operator
 import struct
 import sys
 import sysconfig
 import types
 import weakref
-from collections.abc import Callable, Iterator
-from itertools import compress, repeat
+from collections.abc import Callable
 from typing import Any
 
 from holdback.private.checks import PYTHON, checking, expect
@@ -185,11 +183,6 @@ def local_arguments(local: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
 def every_object() -> list[Any]:
     gc.unfreeze()  # a preforking server freezes what it has imported, which would hide that
     return gc.get_objects()
-
-
-def live_objects(kind: type) -> Iterator[Any]:
-    everything = every_object()
-    return compress(everything, map(operator.is_, map(type, everything), repeat(kind)))
 
 
 def raise_in_thread(ident: int, error: type[BaseException]) -> None:

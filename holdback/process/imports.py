@@ -16,6 +16,7 @@ from holdback.private import cpython, stdlib
 from holdback.process import entropy
 from holdback.process.memory import importing
 from holdback.process.memory.current import memory
+from holdback.process.survey import Survey
 
 
 def is_importing(task: Task) -> bool:
@@ -97,19 +98,16 @@ def _rebind(method: Any) -> Patch:
 
 
 class EarlyBindings:
-    """Finds the likes of ``default_factory=datetime.now`` and a Condition's ``acquire``.
-
-    That takes a pass over the heap, so the answer is kept until there may be new ones.
-    """
+    """Finds the likes of ``default_factory=datetime.now`` and a Condition's ``acquire``."""
 
     def __init__(self) -> None:
-        self._found_for: object = None
+        self._survey = Survey(BuiltinFunctionType, _needs_rebinding)
+        # Kept past the session, since a real thread may still be in one.
         self._patches: list[Patch] = []
 
-    def patches(self, subject: object) -> list[Patch]:
-        if self._found_for != (subject, len(sys.modules)):
-            self._found_for = (subject, len(sys.modules))
-            self._patches = []
-            bound = list(filter(_needs_rebinding, cpython.live_objects(BuiltinFunctionType)))
-            self._patches = list(map(_rebind, bound))
-        return self._patches
+    @contextlib.contextmanager
+    def session(self) -> Iterator[list[Patch]]:
+        self._patches = []
+        with self._survey.session():
+            self._patches = list(map(_rebind, self._survey.members(True)))
+            yield self._patches

@@ -15,7 +15,7 @@ from typing import Any
 
 from holdback.core.steps import Step, call, quote
 from holdback.engine.arguments import Deferred, Unavailable, drawn, draws, readable, ref
-from holdback.engine.backend import Backend
+from holdback.engine.backend import Backend, Place
 from holdback.private import hypothesis, hypothesis_inverse
 
 Choices = tuple[Any, ...]
@@ -124,18 +124,7 @@ class _Trial:
     text: str | None = None
     value: Any = None
     choices: list[Any] = field(default_factory=list)
-    # The kind and the constraints of each choice.
-    places: list[tuple[str, Any]] = field(default_factory=list)
-
-
-class _Recorder(Backend):
-    trial: _Trial
-
-    def choose(self, kind: str, constraints: Any, default: Callable[[], Any]) -> Any:
-        choice = super().choose(kind, constraints, default)
-        self.trial.choices.append(choice)
-        self.trial.places.append((kind, constraints))
-        return choice
+    places: list[Place] = field(default_factory=list)
 
 
 class _Search:
@@ -149,9 +138,9 @@ class _Search:
         self.is_complete = False
 
     def draw(self, choices: Sequence[Any]) -> _Trial:
-        data, context = hypothesis.test_case(_Recorder, False)
+        data, context = hypothesis.test_case(Backend, False)
         hypothesis.draw_bundles_from(self._machine, data)
-        trial = data.provider.trial = _Trial()
+        trial = _Trial()
         bundles = [(each, each[:]) for each in self._machine.bundles.values()]
         try:
             with context:
@@ -161,6 +150,7 @@ class _Search:
             pass
         except Exception:
             self._skipped_some = True
+        trial.choices, trial.places = data.provider.choices, data.provider.places
         for bundle, before in bundles:  # consumes() takes from them
             bundle[:] = before
         self._work += _CHOICES_PER_DRAW + len(trial.choices)

@@ -62,6 +62,8 @@ class Searcher:
         # Whether the last run was traced, and whether it showed more than was known.
         self._was_traced = self._has_learned = False
         self._traced_runs = 0
+        # A failure that a replay has given again.
+        self._repeated: Outcome | None = None
         self._progress = progress
 
     @property
@@ -115,6 +117,7 @@ class Searcher:
         lessons, definition = memory.lessons, for_replaying(self.definition, failing)
         again = play(definition, failing.script(), patient=False, thorough=True)
         if determinism.are_equal(failing, again):
+            self._repeated = failing
             return failing
         if memory.lessons != lessons:
             return None
@@ -165,7 +168,9 @@ class Searcher:
         if not is_worth_replaying(failing):
             return failing
         replaying = for_replaying(self.definition, failing)
-        determinism.compare(replaying, failing, play(replaying, failing.script(), patient=False))
+        if failing is not self._repeated:
+            again = play(replaying, failing.script(), patient=False)
+            determinism.compare(replaying, failing, again)
         best = self._shrunk(failing)
         # Deleting steps cannot turn one way to a failure into another, but a short search can.
         for _ in range(_SECOND_OPINIONS):

@@ -15,6 +15,7 @@ from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.playback import play
 from holdback.search.choices import simpler_choices, size_of
+from holdback.search.excerpts import excerpts
 from holdback.search.pruning import Pruner
 from holdback.search.schedules import Schedule, with_fewer_holds, with_tasks_first
 
@@ -138,6 +139,7 @@ class Shrinker:
             *(self._simpler_faults, self._merged_values, self._moves, self._calls_instead),
             *(self._deleted_and_recounted, self._deleted_pairs, self._one_hold_instead),
         )
+        self._first(lambda: excerpts(self.steps, self.best.waited))
         while True:
             if self._holds() > 3:
                 with_fewer_holds(lambda: Schedule.of(self.best, self.steps), self._attempt_schedule)
@@ -153,6 +155,7 @@ class Shrinker:
         return self.best
 
     def _delete(self) -> None:
+        """From the front, since that makes every later attempt a shorter run."""
         for unwanted in (
             s.prefer,
             s.RequestFault,
@@ -162,14 +165,16 @@ class Shrinker:
             self._attempt([step for step in self.steps if not isinstance(step, unwanted)])
         size = max(1, len(self.steps) // 2)
         while True:
-            end, improved = len(self.steps), False
-            while end > 0:
-                start = max(0, end - size)
-                improved |= self._attempt(self.steps[:start] + self.steps[end:])
-                end = min(start, len(self.steps))
+            start, improved = 0, False
+            # Without its last steps, a run that failed in them would be one that has passed.
+            while start < len(self.steps) - (0 if self.best.waited or size == 1 else size):
+                if self._attempt(self.steps[:start] + self.steps[start + size :]):
+                    improved = True
+                else:
+                    start += size
             if size == 1 and not improved:
                 return
-            size = max(1, size // 2)
+            size = max(1, min(size, len(self.steps)) // 2)
 
     def _with(self, index: int, *replacement: s.Step) -> Steps:
         return [*self.steps[:index], *replacement, *self.steps[index + 1 :]]
@@ -177,8 +182,8 @@ class Shrinker:
     def _deleted_and_recounted(self) -> Iterator[Steps]:
         """Without a call, the tasks and points that came after its own have lower numbers."""
         steps = self.steps
+        counting = [i for i, each in enumerate(steps) if getattr(each, "nth", 1) > 1]
         for index in (i for i, step in enumerate(steps) if isinstance(step, s.call)):
-            counting = [i for i, each in enumerate(steps) if getattr(each, "nth", 1) > 1]
             for kind in (s.prefer, s.Step):
                 if lowered := [i for i in counting if isinstance(steps[i], kind)]:
                     yield [
@@ -271,7 +276,9 @@ class Shrinker:
         """Starts again from the calls alone, and tries a single hold wherever tasks meet."""
         departures = [step for step in self.steps if not isinstance(step, s.call | s.release)]
         at_requests = all(placed.event and placed.event.point.faults for placed in self.best.fired)
-        if len(departures) < 2 and at_requests and not self.best.faults:
+        # Then only a hold at a request would be better.
+        is_single = len(departures) < 2 and not self.best.faults
+        if is_single and (at_requests or not any(each.point.faults for each in self.best.arrivals)):
             return
         for kept in (s.call, (s.call, s.advance), (s.call, s.advance, s.crash, s.restart)):
             base: Steps = [step for step in self.steps if isinstance(step, kept)]
@@ -280,6 +287,7 @@ class Shrinker:
             self._rebuilt.add(repr(base))
             plain = self._play(base)
             places = [i for i in contested(plain.arrivals) if i < plain.end]
+            places = [i for i in places if plain.arrivals[i].point.faults or not is_single]
             places.sort(
                 key=lambda i: (
                     plain.arrivals[i].point.is_routine,
@@ -324,7 +332,7 @@ class Shrinker:
     def _simpler_values(self) -> Iterator[Steps]:
         values = {(v, v.text): v for step in self.steps for v in _drawn_values(step)}
         for value in values.values():
-            for choices in simpler_choices(value.choices):
+            for choices in simpler_choices(value):
                 yield self._replacing(value, drawn(*choices))
 
     def _shorter_pauses(self) -> Iterator[Steps]:

@@ -12,7 +12,7 @@ from holdback.core.patterns import Pattern
 from holdback.core.points import Point
 from holdback.core.profiling import profiling
 from holdback.core.scheduler import Task
-from holdback.private import bytecode, cpython
+from holdback.private import bytecode
 from holdback.private.bytecode import Insertion
 from holdback.private.cpython import real_get_ident
 from holdback.process import threads
@@ -111,7 +111,6 @@ class _Accesses:
         self._codes: set[tuple[str, CodeType]] = set()
         self._files: dict[str, bool] = {}
         self._named: set[str] = set()
-        self._functions: tuple[int, list[FunctionType]] | None = None
         self._bodies: list[tuple[FunctionType, Body]] = []
         self._bodies_for = 0
         # For traced runs and for the others, and the one that is in place.
@@ -120,11 +119,12 @@ class _Accesses:
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            self._install([])
-            _Accesses.__init__(self)
+        with instrumenting.functions.session():
+            try:
+                yield
+            finally:
+                self._install([])
+                _Accesses.__init__(self)
 
     @property
     def is_repeating(self) -> bool:
@@ -145,12 +145,10 @@ class _Accesses:
 
     def prepare(self, is_traced: bool) -> None:
         """Before a run. A function that is running keeps the code that it began with."""
-        if self._codes and not (is_traced or self.points or self._targets):
-            self._install([])
-        elif self._codes:
-            if is_traced not in self._plans:
-                self._plans[is_traced] = self._plan(is_traced)
-            self._install(self._plans[is_traced])
+        if is_traced not in self._plans:
+            is_needed = self._codes and (is_traced or self.points or self._targets)
+            self._plans[is_traced] = self._plan(is_traced) if is_needed else []
+        self._install(self._plans[is_traced])
 
     def _install(self, codes: _Codes) -> None:
         if codes is not self._installed:
@@ -165,9 +163,7 @@ class _Accesses:
 
     def _plan(self, is_traced: bool) -> _Codes:
         if self._bodies_for != len(self._codes):
-            if self._functions is None or self._functions[0] != len(sys.modules):
-                self._functions = (len(sys.modules), [*cpython.live_objects(FunctionType)])
-            found = instrumenting.bodies_in(self._files, self._functions[1])
+            found = instrumenting.bodies_in(self._files)
             self._bodies = [pair for pair in found if any(map(self._is_used, pair[1].all()))]
             self._bodies_for = len(self._codes)
         used = [each for _, body in self._bodies for each in body.all() if self._is_used(each)]

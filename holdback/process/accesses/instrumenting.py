@@ -1,13 +1,14 @@
 """Puts probes into the program's functions, in place, and takes them out again."""
 
 import weakref
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
 from holdback.private import bytecode
 from holdback.private.bytecode import Insertion
 from holdback.process.accesses.sites import Site, sites_of
+from holdback.process.survey import Survey
 
 MakeInsertions = Callable[[Site], Iterator[tuple[int, Insertion]]]
 _MOST_VARIANTS = 8
@@ -54,10 +55,11 @@ class Body:
 _bodies: weakref.WeakKeyDictionary[FunctionType, Body] = weakref.WeakKeyDictionary()
 
 
-def bodies_in(
-    files: Container[str], functions: list[FunctionType]
-) -> Iterator[tuple[FunctionType, Body]]:
-    for function in [each for each in functions if each.__code__.co_filename in files]:
+functions = Survey(FunctionType, lambda function: function.__code__.co_filename)
+
+
+def bodies_in(files: Iterable[str]) -> Iterator[tuple[FunctionType, Body]]:
+    for function in [each for file in files for each in functions.members(file)]:
         code, body = bytecode.original(function.__code__), _bodies.get(function)
         if body is None or body.code is not code:
             body = Body(code, function.__globals__)
