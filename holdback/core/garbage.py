@@ -22,10 +22,12 @@ from holdback.core.scheduler import Process, Task
 _SPARING, _UNSPARING = 1.3, 2.5
 # A run that freed fewer objects than this grew for another reason, such as an import.
 _PILE = 5000
+# Growth below this is mostly a first run's imports.
+_LEAST_KILOBYTES = 120_000
 
 
 def _peak_memory() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return max(_LEAST_KILOBYTES, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
 
 class Collector:

@@ -57,7 +57,7 @@ def execute(
             raise outcome.error
         if not is_spoilt:
             break
-        thorough = True
+        thorough, traced = True, traced and not outcome.arrivals
     if (
         definition.reference == SERIAL
         and outcome.waited

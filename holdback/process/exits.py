@@ -3,6 +3,7 @@
 import atexit
 import functools
 import os
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -12,6 +13,7 @@ from holdback.core.scheduler import Process, Scheduler, Task
 from holdback.process.callers import caller
 from holdback.process.guards import escape
 from holdback.process.imports import is_importing
+from holdback.process.memory.current import memory
 from holdback.process.threads import wait_for_threads
 
 _AT_EXIT = "atexit"
@@ -62,6 +64,15 @@ def _not_at_exit(task: Task, real: Any, function: Any) -> None:
         real(function)
 
 
+def _finalize(
+    task: Task, real: Any, finalizer: Any, thing: object, /, *args: Any, **kw: Any
+) -> None:
+    real(finalizer, thing, *args, **kw)
+    # For an object from before the run, it would wait for the real exit.
+    if memory.heap and id(thing) in memory.heap.census.seen and not is_importing(task):
+        task.process.on_death.append(finalizer.detach)
+
+
 @register("os")
 def _patches() -> list[Patch]:
     return [
@@ -69,4 +80,5 @@ def _patches() -> list[Patch]:
         simulate(os, "abort", lambda task, _: exit_at_once(task, "os.abort()")),
         simulate(atexit, "register", _at_exit),
         simulate(atexit, "unregister", _not_at_exit),
+        simulate(weakref.finalize, "__init__", _finalize),
     ]

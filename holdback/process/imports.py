@@ -14,7 +14,7 @@ from holdback.core.patching import Patch, apply_registered, intercept, rebind, r
 from holdback.core.scheduler import Task, current_task
 from holdback.private import cpython, stdlib
 from holdback.process import entropy
-from holdback.process.memory import importing
+from holdback.process.memory import importing, owners
 from holdback.process.memory.current import memory
 from holdback.process.survey import Survey
 
@@ -55,7 +55,8 @@ def _import(real: Any, name: str, *args: Any) -> Any:
 def _import_statement(real: Any) -> Any:
     def __import__(*args: Any, **kwargs: Any) -> Any:
         module = real(*args, **kwargs)
-        if memory.heap is not None and is_simulating_thread():
+        importer = sys._getframe(1).f_globals.get("__name__")
+        if memory.heap is not None and is_simulating_thread() and not owners.is_harness(importer):
             importing.use(memory.heap, memory.views, module)
         return module
 

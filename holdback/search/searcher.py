@@ -1,6 +1,5 @@
 """The search loop: explore until a run fails, then shrink it."""
 
-import functools
 import math
 import time
 from collections.abc import Callable
@@ -16,7 +15,8 @@ from holdback.engine.executor import execute
 from holdback.engine.history import SERIAL
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
-from holdback.engine.playback import play
+from holdback.engine.playback import Playback, play
+from holdback.engine.run import Run
 from holdback.errors import Escape, LimitExceeded, NeverFinishes, Stuck, UsageError
 from holdback.process import hashes
 from holdback.process.accesses.current import accesses
@@ -71,7 +71,16 @@ class Searcher:
         return f"Found in run {self.coverage.runs:,} of seed {self.seed}"
 
     def explore(self, actions: int, like: Outcome | None = None) -> Outcome:
-        direct = functools.partial(strategy.direct, next(self._turns), self._random, actions, like)
+        turn, begun = next(self._turns), list[Outcome]()
+
+        def direct(run: Run) -> None:
+            # Whether a run is made again depends on what the interpreter did before the search.
+            if begun:
+                Playback(begun[0].script(), patient=False, brief=False).direct(run)
+            else:
+                begun.append(run.outcome)
+                strategy.direct(turn, self._random, actions, like, run)
+
         definition = self.definition if like is None else for_replaying(self.definition, like)
         runs, lessons = self.coverage.runs, accesses.lessons
         is_due = runs < 3 or runs in (7, 19) or runs % 64 == 43

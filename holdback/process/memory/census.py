@@ -5,7 +5,7 @@ import itertools
 import os
 import sys
 import types
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from holdback.private import objects, stdlib
@@ -19,9 +19,9 @@ _ATOMS = {
     id(types.MethodDescriptorType),
 }
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-_BATCH, _LEAST_BATCH = 400, 4
-# Between two objects' referents, so that an item which moves to the next list is noticed.
-_GAP = (object(),)
+_BATCH = 400
+# Between two parts' referents, so that an item which moves to the next list is noticed.
+_GAP = object()
 
 
 def reach(
@@ -117,12 +117,12 @@ class _Batch:
 
     def __init__(self, members: list[Part]) -> None:
         self.members = members
-        self._read = [part for part in members if not part.shows_changes]
-        shown = [part for part in members if part.shows_changes]
-        self._watched = [thing for part in shown for thing in (*part.watched, _GAP)]
+        self._read = [part for part in members if part.must_be_read]
+        self._shown = [part for part in members if not part.must_be_read]
+        self._watched = [thing for part in self._shown for thing in (*part.watched, (_GAP,))]
         # A dict refers to its keys only if some are not strings.
-        self._keys = [dict.keys(p.thing) for p in shown if type(p) is parts.Mapping]
-        self._referents, self._was_misled = self._look(), False
+        self._keys = [dict.keys(p.thing) for p in self._shown if type(p) is parts.Mapping]
+        self._referents = self._look()
 
     def _look(self) -> list[object]:
         found = gc.get_referents(*self._watched)
@@ -131,20 +131,29 @@ class _Batch:
 
     def changed(self) -> list[Part]:
         """From then on, it no longer has them."""
-        is_same = objects.same_items(self._look(), self._referents)
+        referents = self._look()
+        is_same = objects.same_items(referents, self._referents)
         suspects = self._read if is_same else self.members
         found = [part for part in suspects if not part.same(part.read(), part.base)]
+        if not (is_same or found):
+            # Its referents change with another part of its object, and would again.
+            for part, old, new in zip(
+                self._shown, _by_part(self._referents), _by_part(referents), strict=False
+            ):
+                part.must_be_read = old != new
         if found or not is_same:
             _Batch.__init__(self, [part for part in self.members if part not in found])
-            self._was_misled = not found
         return found
 
-    def pieces(self) -> list["_Batch"]:
-        """Itself, or halves: a member's referents may change with another part of its object."""
-        half = len(self.members) // 2
-        if not self._was_misled or half < _LEAST_BATCH:
-            return [self]
-        return [_Batch(self.members[:half]), _Batch(self.members[half:])]
+
+def _by_part(referents: list[object]) -> Iterator[list[int]]:
+    ids: list[int] = []
+    for each in referents:
+        if each is _GAP:
+            yield ids
+            ids = []
+        else:
+            ids.append(id(each))
 
 
 class Census:
@@ -190,14 +199,15 @@ class Census:
         """The parts that have changed for the first time: of all, or of so many near batches."""
         batches = self._near + self._far if near_batches is None else self._near[:near_batches]
         found = [part for batch in batches for part in batch.changed()]
-        if near_batches is None:
-            self._far = [piece for batch in self._far for piece in batch.pieces()]
         if near_batches is None and self._is_scattered:
-            members = [part for batch in self._near for part in batch.members]
-            self._near = []
-            self.watch(members, is_near=True)
-            self._is_scattered = False
+            self._regroup()
         return found
+
+    def _regroup(self) -> None:
+        members = [part for batch in self._near for part in batch.members]
+        self._near = []
+        self.watch(members, is_near=True)
+        self._is_scattered = False
 
     def _is_put_off(self, thing: object, owner: Owner) -> bool:
         if owner is (Owner.LIBRARY if self._is_near else Owner.PROJECT):

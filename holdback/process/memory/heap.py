@@ -43,6 +43,7 @@ class Heap:
         self.lessons = 0
         # The modules being imported, outermost first, with each part's state at the start.
         self.importing: list[dict[Part, Any]] = []
+        self.is_importing_for_harness = False
         self.missing_modules: set[str] = set()
         # Modules that a process has imported for itself.
         self.private_names: set[str] = set()

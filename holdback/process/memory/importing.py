@@ -35,6 +35,7 @@ def use(heap: Heap, views: Views | None, module: object) -> None:
 def first_import(heap: Heap, views: Views | None, name: str) -> Iterator[None]:
     """``views`` is None between runs."""
     is_new_package = "." not in name and name not in sys.stdlib_module_names
+    is_new_package &= not heap.is_importing_for_harness
     if name in heap.missing_modules or (heap.importing and not is_new_package):
         yield
         return
@@ -46,6 +47,7 @@ def first_import(heap: Heap, views: Views | None, name: str) -> Iterator[None]:
         own = _made_by_process(heap, views, before) if is_outermost and views else None
     known = set(sys.modules)
     heap.importing.append(before)
+    heap.is_importing_for_harness = is_for_harness = is_outermost and owners.is_harness(name)
     try:
         yield
     except ModuleNotFoundError as error:
@@ -54,10 +56,13 @@ def first_import(heap: Heap, views: Views | None, name: str) -> Iterator[None]:
         raise
     finally:
         heap.importing.pop()
+        heap.is_importing_for_harness = False
         new = {each: module for each, module in sys.modules.items() if each not in known}
         with acting_as(None):
             owner = owners.of_module(name)
-            if owner is Owner.LIBRARY and is_new_package:
+            if is_for_harness:  # its libraries are watched once the program imports them too
+                _hoist(heap, views, before, {})
+            elif owner is Owner.LIBRARY and is_new_package:
                 _hoist(heap, views, before, new)
             elif is_outermost and views and own and _depends_on_process(views, own, owner, before):
                 _keep_private(heap, views, new)
@@ -69,6 +74,7 @@ def _notice(heap: Heap, views: Views | None) -> None:
     if views is None:
         heap.changing += heap.census.changed()
     else:
+        views.notice(everything=False)
         views.notice_late()
 
 

@@ -39,6 +39,10 @@ def leave_shared(*packages: str) -> None:
     _UNSEPARATED.update(packages)
 
 
+def is_harness(module: object) -> bool:
+    return str(module).partition(".")[0] in _UNSEPARATED
+
+
 def for_checks(client: T) -> T:
     """Marks a client that a store has made for checks. It keeps nothing of any process's."""
     attributes(client)[_FOR_CHECKS] = True

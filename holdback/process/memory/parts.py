@@ -22,12 +22,13 @@ _ABSENT: Any = object()
 class Part:
     """Never runs the program's code, apart from the ``__hash__`` and ``__eq__`` of keys."""
 
-    __slots__ = ("base", "original", "thing", "watched")
-    # Whether every change shows in what `watched` refers to. If not, it must be read.
+    __slots__ = ("base", "must_be_read", "original", "thing", "watched")
+    # Whether every change shows in what `watched` refers to.
     shows_changes: ClassVar[bool] = True
 
     def __init__(self, thing: Any, *watched: object) -> None:
         self.thing, self.watched = thing, watched or (thing,)
+        self.must_be_read = not self.shows_changes
         # Its state between runs, and the state that this run's processes start from.
         self.original = self.base = self.read()
 

@@ -74,13 +74,11 @@ class Views:
             self.made_changing += self.made.changed()
 
     def notice_late(self) -> None:
-        """As ``notice``, where it may be too late to tell which process made the change."""
-        self.notice(self._is_thorough)
-        if not self._is_thorough:
-            lessons = self.heap.lessons
-            self.notice(everything=True)
-            processes = self.views.keys() - {None}
-            self.is_spoilt |= self.heap.lessons != lessons and len(processes) > 1
+        """After ``notice``: it may be too late to tell which process changed the rest."""
+        lessons = self.heap.lessons
+        self.notice(everything=True)
+        if self.heap.lessons != lessons and not self._is_thorough:
+            self.is_spoilt |= len(self.views.keys() - {None}) > 1
 
     def enter(self, process: Process | None) -> None:
         is_set_up = process is None or process.is_the_test or self._scheduler.is_preparing
@@ -228,7 +226,8 @@ class Views:
         is_read = heap.readers is not None
         if is_read and not self._is_forked:
             self.enter(Process("(none)", 0, 0))
-        self.notice(everything=is_read)
+        if is_read or self._is_thorough:
+            self.notice(everything=is_read)
         heap.left = {}
         for part in heap.changing if is_read else ():
             if id(part.thing) in self.oracles.whole:
