@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 from pathlib import Path
 
 import boto3
@@ -46,6 +47,14 @@ def results(machine, steps):
 def simulate(function, *before):
     """What ``function(node)`` returns, or the fault that ends it, after those steps."""
     return results(machine(run=function), [*before, call("run")])[0]
+
+
+def in_threads(*bodies):
+    threads = [threading.Thread(target=body) for body in bodies]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
 
 
 def put(key, body=b"", **options):

@@ -23,6 +23,8 @@ class _Summary(reprlib.Repr):
     def repr_instance(self, value: Any, level: int) -> str:
         if isinstance(value, io.IOBase):
             return "stream"
+        if issubclass(type(value), type):
+            return str(value.__name__)
         # Most reprs hold an address, which would differ between two runs of the same steps.
         plain = value is None or isinstance(value, bool | float)
         return super().repr_instance(value, level) if plain else type(value).__name__

@@ -174,7 +174,7 @@ def judge(
         check(budget // 100 if definition.is_hasty else budget)
     except AssertionError as error:
         outcome.checked.add(PROMISE)
-        return error
+        return error.with_traceback(None)
     except Undecided:
         outcome.is_undecided = True
         return (

@@ -99,10 +99,15 @@ def _sources(trace: list[Event]) -> list[Source | None]:
     return [sent[e.point.request] if e.kind == "landing" else e.source for e in trace]
 
 
+def _file_name(source: Source) -> str:
+    folder, name = os.path.split(source.file)
+    return f"{os.path.basename(folder)}/{name}" if name == "__init__.py" else name
+
+
 def _row(
     event: Event, source: Source | None, began: int, lane: int | None, folded: bool, moment: Moment
 ) -> Row:
-    short = source and f"{os.path.basename(source.file)}:{source.line}"
+    short = source and f"{_file_name(source)}:{source.line}"
     row: Row = {
         "kind": event.kind if event.kind in _KINDS else "note",
         "time": (event.time - began) / SECOND,

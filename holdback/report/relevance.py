@@ -1,7 +1,7 @@
 """Decides which events of a trace bear on its outcome. The terminal and the page fold the rest."""
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 from holdback.core import regions
 from holdback.core.points import Point
@@ -73,10 +73,23 @@ def _scores(outcome: Outcome, trace: list[Event]) -> list[int]:
     return scores
 
 
+def _inner_turns(trace: list[Event]) -> Iterator[int]:
+    """Of a loop on memory and locks, all but its first and last turn between two actions."""
+    places: dict[Hashable, list[int]] = {}
+    action = 0
+    for index, event in enumerate(trace):
+        action += event.kind == "action"
+        if event.kind == "point" and event.point.kind in ("memory", "lock", "sync"):
+            places.setdefault((action, event.lane, event.what, event.source), []).append(index)
+    return (index for same in places.values() for index in same[1:-1])
+
+
 def unfolded(outcome: Outcome) -> set[int]:
     """The places in the trace of the events to show."""
     trace = until_failure(outcome)
     scores = _scores(outcome, trace)
+    for index in _inner_turns(trace):
+        scores[index] = _NOISE
     is_plain = any(placed.event in trace[-1:] for placed in outcome.fired)
     room = _ROOM_FOR_A_PLAIN_CAUSE if is_plain else _ROOM
     fitting = (level for level in (_CONTEXT, _CHANGE) if sum(s >= level for s in scores) <= room)

@@ -23,17 +23,9 @@ from holdback import Deadlock, Simulation, StaleExample, call, exhaust, hold, re
 from holdback.private import bytecode
 from holdback.process.accesses.instrumenting import Body
 from tests.classics import held_out, machine_of, programs_in, tuning
-from tests.helpers import get, machine, put, pytest_in, results, write
+from tests.helpers import get, in_threads, machine, put, pytest_in, results, write
 
 TOTAL = 0
-
-
-def in_threads(*bodies):
-    threads = [threading.Thread(target=body) for body in bodies]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
 
 
 class Tally:

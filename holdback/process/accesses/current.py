@@ -1,106 +1,32 @@
-"""What the session in progress knows of shared memory, and the probes that act on it."""
+"""What the session in progress knows of shared memory, and which code it has probed for that."""
 
 import contextlib
-import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
 from holdback.core import regions
-from holdback.core.context import active
+from holdback.core.patching import Patch, register
 from holdback.core.patterns import Pattern
 from holdback.core.points import Point
 from holdback.core.profiling import profiling
-from holdback.core.scheduler import Task
 from holdback.private import bytecode
-from holdback.private.bytecode import Insertion
-from holdback.private.cpython import real_get_ident
 from holdback.process import threads
-from holdback.process.accesses import instrumenting, places
+from holdback.process.accesses import instrumenting, memoizing, places, probes
 from holdback.process.accesses.bookkeeping import Bookkeeping
 from holdback.process.accesses.instrumenting import Body
-from holdback.process.accesses.recorder import Recorder
-from holdback.process.accesses.sites import Site
+from holdback.process.accesses.recorder import HELPERS, Recorder
+from holdback.process.accesses.sites import Site, default_site
 from holdback.process.memory import owners
-from holdback.process.memory.census import ByClass
 from holdback.process.memory.views import Views
 
 _Codes = list[tuple[FunctionType, CodeType]]
 
 
-class _Probe:
-    __slots__ = ("kept", "name", "site")
-
-    def __init__(self, site: Site) -> None:
-        self.site, self.name = site, site.name
-        self.kept: Any = None
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return tuple, ()  # for code that is pickled by value; nothing is in an empty tuple
-
-    def __contains__(self, operands: tuple[Any, ...]) -> bool:
-        task = active.task
-        if task is None or task.untraced.depth or real_get_ident() != active.thread:
-            return False
-        if task.scheduler.is_preparing or not task.process.alive:
-            return False
-        point, recorder = accesses.points.get(self.name), accesses.recorder
-        if point and point.is_routine and not (recorder or task.scheduler.traps.may_hold_memory):
-            point = None
-        event = task.access(self.name, point)
-        if event is not None and task.scheduler.shows_memory:
-            event.result = places.value_text(self.site, operands, sys._getframe(1).f_globals)
-        if recorder is not None and recorder.count(self.site):
-            self._note(recorder, task, operands)
-        self.kept = None
-        return False
-
-    def _note(self, recorder: Recorder, task: Task, operands: tuple[Any, ...]) -> None:
-        site = self.site
-        kind, variable = site.kind, site.variable
-        if kind == "global":
-            thing = sys._getframe(2).f_globals
-        elif kind == "named" and type(variable := operands[1]) is not str:
-            return
-        elif variable:
-            thing = places.namespace_of(operands[0])
-            if kind == "named" and site.writes:
-                recorder.named.add(variable)
-        else:
-            thing = places.behind(self.kept if kind == "kept" else operands[0], kind == "iterator")
-            if not accesses.is_container(type(thing)):
-                return
-        recorder.note(task, site, thing, variable)
-
-
-class _Keeper:
-    """Sees a method's container, which is out of reach by the time of the call."""
-
-    def __init__(self, probe: _Probe) -> None:
-        self._probe = probe
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return tuple, ()
-
-    def __contains__(self, operands: tuple[Any, ...]) -> bool:
-        if accesses.recorder is not None and active.task is not None:
-            self._probe.kept = operands[0] if accesses.is_container(type(operands[0])) else None
-        return False
-
-
-def _insertions(site: Site) -> Iterator[tuple[int, Insertion]]:
-    probe = _Probe(site)
-    if site.kind == "kept":
-        yield site.kept_at, Insertion(_Keeper(probe), (1,))
-    yield site.index, Insertion(probe, site.depths, site.cell)
-
-
 class _Accesses:
     def __init__(self) -> None:
-        # By name. A name is a point wherever it is reached, so a step means the same in any replay.
-        self.points: dict[str, Point] = {}
-        self.recorder: Recorder | None = None
-        self.is_container = ByClass(places.is_container)
+        probes.state.reset()
+        self.points = probes.state.points
         # Goes up whenever another traced run might show more.
         self.lessons = 0
         # Functions that race on what the machine owns.
@@ -129,7 +55,7 @@ class _Accesses:
     @property
     def is_repeating(self) -> bool:
         """Whether this is a traced run that has long shown nothing new."""
-        return self.recorder is not None and self.recorder.is_repeating
+        return probes.state.recorder is not None and probes.state.recorder.is_repeating
 
     def want(self, targets: Iterable[Pattern]) -> bool:
         """Makes points of what these name. Says whether that takes traced runs."""
@@ -169,21 +95,25 @@ class _Accesses:
         used = [each for _, body in self._bodies for each in body.all() if self._is_used(each)]
         sites = [site for body in used for site in body.sites]
         for target in self._targets:
-            for site in sites:
+            for site in sites + [default_site(body.code) for body in used]:
                 if site.name not in self.points and target.matches_operation(site.name):
                     self._add_point(site, site.label)
         written = {site.variable for site in sites if site.writes and not site.is_in_constructor}
         written |= self._named | {""}
 
+        def is_of_interest(site: Site) -> bool:
+            return site.kind != "entry" and (site.variable in written or site.is_in_constructor)
+
         def choose(body: Body) -> list[Site]:
             return [
                 site
                 for site in (body.sites if self._is_used(body) else ())
-                if (is_traced and (site.variable in written or site.is_in_constructor))
-                or site.name in self.points
+                if site.name in self.points or (is_traced and is_of_interest(site))
             ]
 
-        codes = ((function, body.variant(choose, _insertions)) for function, body in self._bodies)
+        codes = (
+            (function, body.variant(choose, probes.insertions)) for function, body in self._bodies
+        )
         return [(function, code) for function, code in codes if code is not bytecode.original(code)]
 
     def _add_point(self, site: Site, space: str, is_routine: bool = False) -> None:
@@ -203,14 +133,14 @@ class _Accesses:
     def traced(self, views: Views) -> Iterator[None]:
         """Around all that the nodes do in a run."""
         bookkeeping = Bookkeeping(views)
-        recorder = self.recorder = Recorder()
+        recorder = probes.state.recorder = Recorder()
         threads.on_order.append(recorder.order)
         try:
-            with profiling(recorder.profile):
+            with memoizing.noted(probes.note), profiling(recorder.profile):
                 yield
         finally:
             threads.on_order.remove(recorder.order)
-            self.recorder = None
+            probes.state.recorder = None
             known = (len(self._codes), len(self._named), len(self.points))
             self._learn_code(recorder)
             self._learn_races(recorder, bookkeeping, views)
@@ -249,8 +179,14 @@ class _Accesses:
             space = next(spaces, ("memory", sites[0].name))[1]
             for site in sites:
                 if site.name not in self.points:
-                    self._add_point(site, space, not self._files.get(site.file))
+                    is_own = self._files.get(site.file) or site.file in HELPERS
+                    self._add_point(site, space, not is_own)
             self._named.add(variable)
 
 
 accesses = _Accesses()
+
+
+@register("collections")
+def _patches() -> list[Patch]:
+    return [memoizing.default_patch(probes.note, probes.reach)]

@@ -1,11 +1,12 @@
 """What a probe's operands say: which object is used, and with what value."""
 
 import gc
+import io
 import itertools
 import threading
 from collections import deque
 from collections.abc import MutableSet
-from types import ModuleType
+from types import GeneratorType, ModuleType
 from typing import Any
 
 from holdback.core.summary import summary
@@ -21,7 +22,7 @@ _WRAPPERS = {type({}.keys()), type({}.values()), type({}.items()), enumerate}
 
 def is_container(cls: type) -> bool:
     """Whether its contents change in code that has no probes."""
-    if issubclass(cls, (*_PLAIN, itertools.count)):
+    if issubclass(cls, (*_PLAIN, itertools.count, io.BytesIO, io.StringIO, GeneratorType)):
         return True
     changes = any("__setitem__" in vars(base) or base is MutableSet for base in owners.bases(cls))
     is_native = "__setitem__" in vars(cls) and not hasattr(vars(cls)["__setitem__"], "__code__")

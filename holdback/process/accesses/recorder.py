@@ -4,6 +4,8 @@ Locks count as in Eraser (Savage and others, 1997), since in one run they order 
 Only starting and joining a thread count as an order.
 """
 
+import collections
+import copy
 import itertools
 import weakref
 from collections.abc import Callable, Iterator
@@ -24,6 +26,15 @@ _MOST_USERS = 6
 _MOST_NOTES = 300
 # Accesses and calls since the last that was the first at its site or of its function.
 _MOST_REPEATS = 20_000
+# These work on the program's own data with no lock, so they count as part of whoever calls them.
+HELPERS = {copy.__file__, collections.__file__}
+
+
+def is_for_program(frame: FrameType) -> bool:
+    caller: FrameType | None = frame
+    while caller is not None and caller.f_code.co_filename in HELPERS:
+        caller = caller.f_back
+    return caller is not None and frames.is_program(caller)
 
 
 @dataclass(eq=False, slots=True)
@@ -70,7 +81,7 @@ class Recorder:
         self.codes: dict[int, tuple[CodeType, dict[str, Any]] | None] = {}
         self._hits: dict[Site, int] = {}
         self._repeats = 0
-        # Attributes that were written by their name as a string.
+        # Attributes that were written where no site names them.
         self.named: set[str] = set()
         self._objects: dict[int, Used] = {}
         self._earlier: list[Used] = []
@@ -85,10 +96,11 @@ class Recorder:
             self._repeats += 1
         elif known is False and (task := active.task) is not None:
             if not (task.untraced.depth or task.scheduler.is_preparing):
-                self.codes[id(frame.f_code)] = None
-                if frames.is_program(frame):
+                if is_for_program(frame):
                     self.codes[id(frame.f_code)] = (frame.f_code, frame.f_globals)
                     self._repeats = 0
+                elif frame.f_code.co_filename not in HELPERS:
+                    self.codes[id(frame.f_code)] = None
 
     def count(self, site: Site) -> bool:
         """Says whether this access is to be noted."""

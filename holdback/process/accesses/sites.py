@@ -3,12 +3,17 @@
 import array
 import bisect
 import builtins
+import dataclasses
 import dis
+import functools
 import heapq
 import inspect
+import io
+import os
 import random
 import sys
 from collections import Counter, OrderedDict, deque
+from configparser import ConfigParser
 from dataclasses import dataclass
 from types import CodeType, ModuleType
 from typing import Any, Literal, NamedTuple
@@ -18,14 +23,19 @@ from holdback.process.callers import is_programs
 
 # What a probe is given first: an object, nothing, a cell, a container, an iterator over one, an
 # object and an attribute's name, or nothing again because an earlier probe has kept the container.
-Kind = Literal["attribute", "global", "cell", "container", "iterator", "named", "kept"]
+# The last two get nothing either: os.getenv is called, or a function begins or goes on.
+Kind = Literal[
+    "attribute", "global", "cell", "container", "iterator", "named", "kept", "environment", "entry"
+]
 
 _CHANGING_METHODS = frozenset(
     "append appendleft extend extendleft insert pop popleft popitem remove clear sort reverse"
     " rotate add discard update setdefault move_to_end subtract difference_update"
-    " intersection_update symmetric_difference_update __setitem__ __delitem__".split()
+    " intersection_update symmetric_difference_update __setitem__ __delitem__"
+    " seek read readline readlines write writelines truncate send"
+    " add_section remove_section set remove_option read_dict read_string".split()
 )
-_CONTAINERS = (dict, list, set, deque, OrderedDict, Counter, array.array)
+_CONTAINERS = (dict, list, set, deque, OrderedDict, Counter, array.array, io.BytesIO, ConfigParser)
 _METHODS = _CHANGING_METHODS | {name for cls in _CONTAINERS for name in dir(cls) if name[0] != "_"}
 _CHANGING_FUNCTIONS = (
     *(heapq.heappush, heapq.heappop, heapq.heappushpop, heapq.heapreplace, heapq.heapify),
@@ -49,6 +59,7 @@ _ENDS = (
 _TESTS = ("_IF_TRUE", "_IF_FALSE", "_OR_POP", "UNARY_NOT", "TO_BOOL", "UNPACK_SEQUENCE")
 _SPREADS = ("LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE", "GET_ITER")
 _SUBSCRIPT = 26  # BINARY_OP's argument for it, since 3.14
+_AFTER_DELEGATING = 2  # RESUME's argument, from which on nothing may come between
 _IN_PLACE = range(13, 26)
 _NULL_FOLLOWS = sys.version_info >= (3, 13)
 
@@ -94,6 +105,19 @@ def _function_name(code: CodeType) -> str:
     """Comprehensions count as the function around them, which they are from 3.12 on."""
     names = code.co_qualname.split(".")
     return next((name for name in names[::-1] if name[0] != "<" or name == "<lambda>"), "<module>")
+
+
+@functools.lru_cache(maxsize=1024)
+def entry_site(code: CodeType) -> Site:
+    """Only a cached function's, or a shared generator's, is ever a point."""
+    label = "its place" if code.co_flags & inspect.CO_GENERATOR else "its cache"
+    return Site(-1, (), "entry", True, label, "", None, _function_name(code), code.co_filename)
+
+
+@functools.lru_cache(maxsize=1024)
+def default_site(code: CodeType) -> Site:
+    """Where a defaultdict that this code has asked keeps a new value."""
+    return dataclasses.replace(entry_site(code), kind="container", label="a new default")
 
 
 class _Scan:
@@ -161,6 +185,9 @@ class _Scan:
             return self._contents(False, 2, 1)
         if name == "BINARY_SLICE":
             return self._contents(False, 3)
+        if name == "RESUME" and arg & 3 < _AFTER_DELEGATING:
+            self.sites.append(dataclasses.replace(entry_site(self._code), index=self._index + 1))
+            return []
         if name == "COPY":
             return [self._at(arg)]
         if name == "SWAP" and arg <= len(self._stack):
@@ -222,6 +249,8 @@ class _Scan:
         if callee.label in _BY_NAME and count >= 2 and subject:
             depths = tuple(range(first, first - 2 - (callee.label == "setattr"), -1))
             self._add(depths, "named", _BY_NAME[callee.label], f"{callee.label}({subject.label})")
+        elif known is os.getenv:
+            self._add((), "environment", False, "os.environ[]")
         elif method or callee.label.endswith(".join") or _reads_its_arguments(known):
             for depth in range(first, first - count, -1):
                 changes = depth == first and any(known is each for each in _CHANGING_FUNCTIONS)

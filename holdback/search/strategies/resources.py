@@ -39,7 +39,9 @@ class Resources:
         self._kinds.update(each.point.kind for each in gates)
         users: dict[object, dict[str, bool]] = {}
         counts: dict[tuple[int, str, str], int] = {}
-        for arrival in map(gates.__getitem__, contested(gates)):
+        # Memory is known to be shared, though one worker of a pool may have done all in this run.
+        shared = {n for n, each in enumerate(gates) if each.point.kind == "memory"}
+        for arrival in map(gates.__getitem__, sorted(shared.union(contested(gates)))):
             operation, point = operation_of(arrival, outcome.words), arrival.point
             key = (arrival.lane, arrival.task, operation)
             counts[key] = counts.get(key, 0) + 1
