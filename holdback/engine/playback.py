@@ -175,9 +175,9 @@ def play(
 def learn_accesses(definition: Definition, steps: list[s.Step]) -> None:
     """Traces the steps until that shows nothing new."""
     for _ in range(_MOST_TRACINGS):
-        lessons = accesses.lessons
+        known = accesses.lessons, len(accesses.points)
         execute(definition, lambda run: Playback(steps, False, False).direct(run), traced=True)
-        if accesses.lessons == lessons:
+        if known == (accesses.lessons, len(accesses.points)):
             return
 
 

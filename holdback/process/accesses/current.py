@@ -27,7 +27,7 @@ class _Accesses:
     def __init__(self) -> None:
         probes.state.reset()
         self.points = probes.state.points
-        # Goes up whenever another traced run might show more.
+        # Goes up whenever another traced run would probe more.
         self.lessons = 0
         # Functions that race on what the machine owns.
         self.unexplored: set[str] = set()
@@ -143,9 +143,9 @@ class _Accesses:
             probes.state.recorder = None
             known = (len(self._codes), len(self._named), len(self.points))
             self._learn_code(recorder)
+            self.lessons += known[:2] != (len(self._codes), len(self._named))
             self._learn_races(recorder, bookkeeping, views)
             if known != (len(self._codes), len(self._named), len(self.points)):
-                self.lessons += 1
                 self._plans.clear()
 
     def _learn_code(self, recorder: Recorder) -> None:

@@ -59,6 +59,7 @@ class _Choices:
         self._most_actions, self._length = most_actions, plan.length
         self._faults = plan.faults
         self._odds: dict[tuple[str, str], tuple[Site, float, list[tuple[str, float]]]] = {}
+        self._seen: dict[Site, int] = {}
         # What to do about each trap, and in how many actions.
         self._departures: dict[int, str] = {}
         self._due: dict[Placed, int] = {}
@@ -93,6 +94,9 @@ class _Choices:
         site, total, odds = known
         site.arrivals += 1
         roll = self._random.random()
+        if self._plan.is_early:
+            self._seen[site] = count = self._seen.get(site, 0) + 1
+            roll *= count * self._sites.early_scale(site)
         if roll >= total:
             return None
         if self._plan.one_at_a_time:

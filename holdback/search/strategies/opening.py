@@ -3,6 +3,7 @@
 A budget counts runs, so none is spent on a single kind of bug.
 """
 
+import math
 from collections.abc import Sequence
 
 from holdback.core import steps as s
@@ -12,6 +13,9 @@ from holdback.engine.outcome import Outcome
 from holdback.engine.run import Run
 from holdback.search.strategies.aimed_departures import AimedDepartures
 from holdback.search.strategy import Choices, Strategy
+
+# Of a run's actions: with those of the opening, it is then about as long as any other.
+_SHARE = 0.7
 
 
 class Opening:
@@ -36,7 +40,7 @@ class _Choices:
             for placed in run.traps.held():
                 run.release(placed)
             taken = sum(not isinstance(each.step, s.release) for each in run.outcome.actions)
-            self._now = self._aimed.choices(run, max(0, self._most - taken))
+            self._now = self._aimed.choices(run, max(0, math.ceil(self._most * _SHARE) - taken))
         return self._now.next_action()
 
     def next_task(self, ready: Sequence[Identity]) -> int:

@@ -28,6 +28,8 @@ class Plan:
         self.time_weight = random.choice((0.05, 0.2, 0.5))
         # Whether a call that sleeps is given its time before anything else happens.
         self.is_patient = random.random() < 0.5
+        # Whether the first use of each thing is the likeliest to be hit: it creates or claims it.
+        self.is_early = random.random() < 0.5
         self.one_at_a_time = like is None and random.random() < 0.6
         self.faults: set[str] = set()
         # One of those that the run is about.

@@ -1,5 +1,6 @@
 """What a search learns from its runs: the kinds of point there are, and which of them race."""
 
+import math
 from collections import Counter, deque
 from dataclasses import dataclass
 
@@ -132,3 +133,8 @@ class Sites:
             weights[site] /= len(callers) ** 0.5 if site.task in callers else 1
         total = sum(weights.values()) or 1
         return {site: weight / total for site, weight in weights.items()}
+
+    def early_scale(self, site: Site) -> float:
+        """With the odds of its nth arrival divided by n and by this, they add up as before."""
+        usual = max(1, site.arrivals / self.aimed_runs)
+        return (1 + math.log(usual)) / usual
