@@ -242,6 +242,7 @@ class reseed(Step):
     seed: int
 
 
+Steps = list[Step]
 STEP_TYPES: tuple[type[Step], ...] = (
     *(call, hold, release, prefer, fail, lose_reply, land_late, duplicate, read_stale),
     *(advance, crash, restart, outage, partition, heal, skew, reseed),

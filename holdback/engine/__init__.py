@@ -1,1 +1,1 @@
-"""The machine, and what runs it: the executor, the search and the shrinker."""
+"""One run: the machine, its world, the executor, and the checks of its history."""

@@ -107,17 +107,18 @@ class Run:
     def _check_invariants(self, only: list[Any] | None = None) -> None:
         machine, checked = self.machine, self.outcome.checked
         for invariant in only or self.definition.invariants:
+            check = invariant.function
             try:
                 if (invariant.preconditions or self.uninitialized) and not self.applies(invariant):
-                    self.checks[invariant.function.__name__] = "does not apply"
+                    self.checks[check.__name__] = "does not apply"
                     continue
-                checked.add(invariant.function.__name__)
-                result = invariant.function(machine)
+                checked.add(check.__name__)
+                result = check(machine)
             except BaseException as error:
-                self.broken = (invariant.function.__name__, error)
+                self.broken = (check.__name__, error)
                 raise
             if result is not None:
-                raise returned_a_value(invariant.function, result)
+                raise returned_a_value(check, result)
 
     def boot(self) -> None:
         if not self._booted:
@@ -174,7 +175,10 @@ class Run:
             condition(self.machine) for condition in rule.preconditions
         )
 
-    def call(self, step: s.call, fresh: bool = False) -> None:
+    def callable_rules(self) -> list[str]:
+        return [name for name, rule in self.definition.rules.items() if self.can_call(rule)]
+
+    def call(self, step: s.call, fresh: bool = False) -> s.call:
         """Runs a rule. With ``fresh``, arguments that the step leaves out are drawn."""
         rule = self.definition.rules.get(step.rule) or self.definition.initializers[step.rule]
         values, written = {}, {}
@@ -183,7 +187,7 @@ class Run:
             values[name], written[name] = self.arguments.resolve(name, strategy, given)
         written = {name: written[name] for name in rule.arguments}
         tag = len(self.outcome.actions) if step.tag is None else step.tag
-        with self._action(step.but(written, tag)):
+        with self._action(step := step.but(written, tag)):
             event = self.announce(step.rule)
             self.ledger.rule = step.rule
             if self.ledger.reference is not None:
@@ -202,6 +206,7 @@ class Run:
                 raise returned_a_value(rule.function, result)
             self.uninitialized.pop(step.rule, None)
             self.scheduler.check()
+        return step
 
     def release(self, placed: Placed) -> None:
         event = placed.event

@@ -8,6 +8,7 @@ kind of change on an object of its own.
 """
 
 import _thread
+import contextlib
 import ctypes
 import gc
 import inspect
@@ -16,7 +17,7 @@ import sys
 import sysconfig
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from holdback.private.checks import PYTHON, checking, expect
@@ -30,7 +31,7 @@ _api = ctypes.PyDLL(None)
 _WORD = struct.calcsize("P")
 _HEAD = object.__basicsize__
 _METH_VARARGS_KEYWORDS = 0x3
-_STATIC_BUILTIN, _IMMUTABLE_TYPE = 1 << 1, 1 << 8
+_STATIC_BUILTIN, IMMUTABLE_TYPE, HEAP_TYPE = 1 << 1, 1 << 8, 1 << 9
 _TP_FLAGS_OFFSET = _HEAD + 19 * _WORD
 _SLOT_SETATTRO = 69
 
@@ -139,8 +140,19 @@ class CodeRedirect:
         self._function.__code__ = self._saved
 
 
-def type_flags(cls: type) -> ctypes.c_ulong:
+def _type_flags(cls: type) -> ctypes.c_ulong:
     return ctypes.c_ulong.from_address(id(cls) + _TP_FLAGS_OFFSET)
+
+
+@contextlib.contextmanager
+def mutable(cls: type) -> Iterator[None]:
+    flags = _type_flags(cls)
+    saved = flags.value & IMMUTABLE_TYPE
+    flags.value &= ~saved
+    try:
+        yield
+    finally:
+        flags.value |= saved
 
 
 def force_setattr(owner: Any, name: str, value: Any) -> None:
@@ -149,13 +161,9 @@ def force_setattr(owner: Any, name: str, value: Any) -> None:
         # The interpreter keeps such a type's attributes where setattr does not look.
         gc.get_referents(vars(owner))[0][name] = value
         _type_modified(owner)
-    elif isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE:
-        flags = type_flags(owner)
-        flags.value &= ~_IMMUTABLE_TYPE
-        try:
+    elif isinstance(owner, type) and owner.__flags__ & IMMUTABLE_TYPE:
+        with mutable(owner):
             setattr(owner, name, value)
-        finally:
-            flags.value |= _IMMUTABLE_TYPE
     else:
         setattr(owner, name, value)
 
@@ -205,8 +213,8 @@ def _check_type_layout() -> None:
     differs = "types have another layout in memory"
     expect(type.__basicsize__ > _TP_FLAGS_OFFSET, differs)
     for cls in (int, dict, _thread.LockType, _MethodDef):
-        expect(type_flags(cls).value == cls.__flags__, differs)
-    is_immutable = [bool(cls.__flags__ & _IMMUTABLE_TYPE) for cls in (int, _MethodDef)]
+        expect(_type_flags(cls).value == cls.__flags__, differs)
+    is_immutable = [bool(cls.__flags__ & IMMUTABLE_TYPE) for cls in (int, _MethodDef)]
     expect(is_immutable == [True, False], differs)
     expect(gc.get_referents(vars(int)) == [dict(vars(int))], differs)
     generic = ctypes.cast(_api.PyObject_GenericSetAttr, ctypes.c_void_p).value

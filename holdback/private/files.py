@@ -6,8 +6,6 @@ from typing import Any
 from holdback.private import cpython
 from holdback.private.checks import PYTHON, checking, require
 
-_IMMUTABLE_TYPE = 1 << 8
-
 with checking(PYTHON):
     for _kind in (io.FileIO, io.BufferedRandom, io.TextIOWrapper):
         require(_kind, "_finalizing")
@@ -28,8 +26,5 @@ class InheritedMethodPatch:
         cpython.force_setattr(self._owner, self._name, self._method)
 
     def revert(self) -> None:
-        flags = cpython.type_flags(self._owner)
-        saved = flags.value & _IMMUTABLE_TYPE
-        flags.value &= ~saved
-        delattr(self._owner, self._name)
-        flags.value |= saved
+        with cpython.mutable(self._owner):
+            delattr(self._owner, self._name)

@@ -218,10 +218,10 @@ with checking("hypothesis"):
     require_fields(Bundle, "draw_references", "_transformations")
     require_fields(HypothesisProvider, "_local_constants", "_random")
     require_fields(ConjectureData, "max_length", "hypothesis_runner", "target_observations")
+    require_fields(ConjectureData, "events")
     # If either moved, examples or seeds would be ignored in silence.
     _marked = hypothesis.seed(0)(hypothesis.example(0)(lambda: None))
     require(hypothesis.settings()(_marked), *_MARKS)
-    require_fields(ConjectureData, "events")
     hypothesis.stateful.get_state_machine_test = functools.partial(
         _state_machine_test, hypothesis.stateful.get_state_machine_test
     )

@@ -74,24 +74,29 @@ def _hash(thing: object) -> int:
     return _hashes[key]
 
 
-def _by_address(cls: type) -> Iterator[type]:
+def _by_address() -> dict[int, type]:
     """The program's classes that have the hash of ``object``."""
-    children: list[type] = type.__subclasses__(cls)
-    for each in children:
-        if (
-            _own_hash(each) is object.__hash__
-            and is_changeable(each)
-            and not issubclass(each, type)
-        ):
-            yield from [each] * (owners.of_class(each) in (Owner.PROJECT, Owner.LIBRARY))
-        yield from _by_address(each)
+    classes: list[type] = [object]
+    seen = {id(object)}
+    for cls in classes:
+        children: list[type] = type.__subclasses__(cls)
+        classes += (each for each in children if id(each) not in seen)
+        seen.update(map(id, children))
+    return {
+        id(cls): cls
+        for cls in classes
+        if is_changeable(cls)
+        and not issubclass(cls, type)
+        and _own_hash(cls) is object.__hash__
+        and owners.of_class(cls) in (Owner.PROJECT, Owner.LIBRARY)
+    }
 
 
 def number_objects() -> bool:
     """Call this between runs. False if that has been done already."""
     if _patched:
         return False
-    roots = {id(cls): cls for cls in _by_address(object)}
+    roots = _by_address()
     everything = cpython.every_object()
     _patched.update(
         {key: (cls, objects.class_dict(cls).get("__hash__", _ABSENT)) for key, cls in roots.items()}
@@ -111,8 +116,9 @@ def session() -> Iterator[None]:
     finally:
         while _patched:
             cls, own = _patched.popitem()[1]
-            type.__setattr__(cls, "__hash__", own) if own is not _ABSENT else type.__delattr__(
-                cls, "__hash__"
-            )
+            if own is _ABSENT:
+                type.__delattr__(cls, "__hash__")
+            else:
+                type.__setattr__(cls, "__hash__", own)
         _hashes.clear()
         _kept.clear()

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from holdback.core import steps as s
+from holdback.core.steps import Steps
 from holdback.engine.arguments import drawn
 
-Steps = list[s.Step]
 _LEAST_ACTIONS = 4
 
 

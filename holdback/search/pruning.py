@@ -8,11 +8,10 @@ import dataclasses
 from collections.abc import Callable, Iterator
 
 from holdback.core import steps as s
+from holdback.core.steps import Steps
 from holdback.engine.arguments import drawn, draws, ref
 from holdback.engine.outcome import Outcome
 from holdback.search.recall import Recalled, map_values
-
-Steps = list[s.Step]
 
 
 @dataclasses.dataclass

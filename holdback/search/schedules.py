@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator
 
 from holdback.core import steps as s
 from holdback.core.patterns import exact_name
+from holdback.core.steps import Steps
 from holdback.core.trace import Event
 from holdback.engine.outcome import Outcome
 from holdback.engine.run import Run
 
-Steps = list[s.Step]
 # A lane, an operation, and which time it is that the lane has come to that.
 Anchor = tuple[int, str, int]
 _MOST_KEPT = 12

@@ -9,6 +9,7 @@ from typing import Any
 
 from holdback.core import steps as s
 from holdback.core.patterns import pattern
+from holdback.core.steps import Steps
 from holdback.core.trace import contested
 from holdback.engine.arguments import drawn, draws, ref
 from holdback.engine.machine import Definition
@@ -19,7 +20,6 @@ from holdback.search.excerpts import excerpts
 from holdback.search.pruning import Pruner
 from holdback.search.schedules import Schedule, with_fewer_holds, with_tasks_first
 
-Steps = list[s.Step]
 _MOST_SECONDS = 300
 # Counted in points, so that a seed shrinks the same way on a slow machine and a fast one.
 _MOST_WORK = 3_000_000

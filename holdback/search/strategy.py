@@ -1,5 +1,6 @@
 """What a search strategy is: it makes every choice in a run, and the executor does the rest."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
@@ -65,6 +66,12 @@ def begin_like(run: Run, random: Random, like: Outcome | None, uses_randomness: 
                 run.backend.prefer(name, value.choices)
     if uses_randomness and random.random() < 0.5:
         run.disturb(reseed(random.randint(1, 999)))
+
+
+def after_timers(count: int) -> Callable[[], bool]:
+    """For ``run.advance``, so that periodic work does not eat the run."""
+    timers = itertools.count()
+    return lambda: next(timers) >= count
 
 
 def direct(

@@ -339,7 +339,7 @@ class Staged(Simulation):
 @pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 def test_a_bug_in_stages_is_reached(seed):
-    assert search(Staged, runs=1000, seed=seed).failure.promise == "a_job_is_rescued_once"
+    assert search(Staged, runs=300, seed=seed).failure.promise == "a_job_is_rescued_once"
 
 
 @pytest.mark.parametrize("is_steered", [False, True])

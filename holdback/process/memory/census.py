@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from holdback.private import objects, stdlib
+from holdback.private import cpython, objects, stdlib
 from holdback.process.memory import owners, parts
 from holdback.process.memory.owners import Owner
 from holdback.process.memory.parts import Part
@@ -18,7 +18,6 @@ _ATOMS = {
     *map(id, (types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType)),
     id(types.MethodDescriptorType),
 }
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _BATCH = 400
 # Between two parts' referents, so that an item which moves to the next list is noticed.
 _GAP = object()
@@ -84,7 +83,7 @@ class ByClass:
 
 def is_changeable(cls: type) -> bool:
     flags: int = vars(type)["__flags__"].__get__(cls)
-    return flags & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+    return flags & (cpython.HEAP_TYPE | cpython.IMMUTABLE_TYPE) == cpython.HEAP_TYPE
 
 
 class _Layout(NamedTuple):

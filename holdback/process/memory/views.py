@@ -24,6 +24,8 @@ _NEAR_BATCHES = 8
 _FIRST_USES = 3
 # After this many, a thorough run of a search goes on as an ordinary one. A replay never does.
 _THOROUGH_SWITCHES = 100
+# In such a run, the invariants are followed once in so many times.
+_FOLLOWED_CHECKS = 5
 
 
 class View:
@@ -168,8 +170,9 @@ class Views:
         if has_a_view:
             scheduler.enter(None)
         is_new = bool(name) and heap.looked_at[name] <= _FIRST_USES
+        is_skipped = not name and self._switches and heap.looked_at[name] % _FOLLOWED_CHECKS
         try:
-            if self._is_thorough or is_new:
+            if is_new or (self._is_thorough and not is_skipped):
                 with profiling(self._follow):
                     yield
             else:

@@ -5,7 +5,6 @@ run's own mix of rules and faults follows swarm testing (Groce and others, ISSTA
 contested points is our own.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from random import Random
@@ -23,9 +22,9 @@ from holdback.engine.arguments import drawn
 from holdback.engine.machine import Definition
 from holdback.engine.outcome import Outcome
 from holdback.engine.run import Run
-from holdback.search.strategies.plan import Plan
-from holdback.search.strategies.sites import Site, Sites
-from holdback.search.strategy import LONG_PAUSES, PAUSES, Choices, begin_like
+from holdback.search.strategies.plan import Aim, Plan
+from holdback.search.strategies.sites import Sites
+from holdback.search.strategy import LONG_PAUSES, PAUSES, Choices, after_timers, begin_like
 
 # What a small one breaks, a large one mostly breaks too. Machines are written for this bound.
 _SKEWS = (2, 60, 600)
@@ -58,8 +57,7 @@ class _Choices:
         self._run, self._random, self._sites, self._plan = run, random, sites, plan
         self._most_actions, self._length = most_actions, plan.length
         self._faults = plan.faults
-        self._odds: dict[tuple[str, str], tuple[Site, float, list[tuple[str, float]]]] = {}
-        self._seen: dict[Site, int] = {}
+        self._aims: dict[tuple[str, str], Aim] = {}
         # What to do about each trap, and in how many actions.
         self._departures: dict[int, str] = {}
         self._due: dict[Placed, int] = {}
@@ -82,28 +80,20 @@ class _Choices:
     def next_departure(self, arrival: Event) -> s.Trap | None:
         if arrival.point.kind == "memory":  # left to the strategies that go in rounds
             return None
-        known = self._odds.get((arrival.task, arrival.what))
-        if known is None:
+        aim = self._aims.get((arrival.task, arrival.what))
+        if aim is None:
             site = self._sites.of(arrival, self._run.outcome.words)
-            odds = self._plan.odds(site)
-            known = self._odds[arrival.task, arrival.what] = (
-                site,
-                odds[-1][1] if odds else 0,
-                odds,
-            )
-        site, total, odds = known
-        site.arrivals += 1
-        roll = self._random.random()
-        if self._plan.is_early:
-            self._seen[site] = count = self._seen.get(site, 0) + 1
-            roll *= count * self._sites.early_scale(site)
-        if roll >= total:
+            aim = self._aims[arrival.task, arrival.what] = self._plan.aim_at(site)
+        aim.site.arrivals += 1
+        aim.divisor += aim.growth
+        roll = self._random.random() * aim.divisor
+        if roll >= aim.total:
             return None
         if self._plan.one_at_a_time:
             if self._taken < self._calm_until or any(map(self._is_pending, self._run.traps.open)):
                 return None
             self._calm_until = self._taken + 2
-        return self._depart(next(kind for kind, limit in odds if roll < limit), arrival)
+        return self._depart(next(kind for kind, limit in aim.odds if roll < limit), arrival)
 
     def _depart(self, departure: str, arrival: Event) -> s.Trap | None:
         traps, name = self._run.traps, exact_name(arrival)
@@ -242,7 +232,7 @@ class _Choices:
 
     def _call(self) -> bool:
         run = self._run
-        names = [name for name, rule in run.definition.rules.items() if run.can_call(rule)]
+        names = run.callable_rules()
         if names:
             weights = [self._plan.rule_weights[name] for name in names]
             name = self._random.choices(names, weights)[0]
@@ -256,10 +246,7 @@ class _Choices:
                     for k, v in focus.arguments.items()
                     if isinstance(v, drawn) and (is_repeat or self._random.random() < 0.6)
                 }
-            run.call(s.call(name, **kept), fresh=True)
-            step = run.outcome.actions[-1].step
-            assert isinstance(step, s.call)
-            self._last_call = step
+            self._last_call = run.call(s.call(name, **kept), fresh=True)
             self._calls += 1
         return bool(names)
 
@@ -275,21 +262,18 @@ class _Choices:
             seconds = (due - run.clock.elapsed) / SECOND
         else:
             seconds = random.choice(pauses)
-        # Periodic work must not eat the run, and a new hold deserves a move of its own.
-        timers, holding = itertools.count(-random.choice((10, 30, 100))), run.traps.holding
-        stops_for_hold = random.random() < 0.7
-        run.advance(
-            seconds, lambda: next(timers) >= 0 or (stops_for_hold and run.traps.holding > holding)
-        )
+        is_long, holding = after_timers(random.choice((10, 30, 100))), run.traps.holding
+        stops_for_hold = random.random() < 0.7  # which then gets a move of its own
+        run.advance(seconds, lambda: is_long() or (stops_for_hold and run.traps.holding > holding))
         return True
 
     def _wait_for_dormant_task(self) -> bool:
-        run, timers = self._run, itertools.count(-200)
+        run, is_long = self._run, after_timers(200)
         if run.traps.holding:
             return False
         delays = self._sites.delays[str(self._plan.dormant_task)]
         seconds = math.ceil(max(self._random.choices(delays, k=2)))
-        run.advance(seconds, lambda: next(timers) >= 0 or run.traps.holding > 0)
+        run.advance(seconds, lambda: is_long() or run.traps.holding > 0)
         self._long_wait_weight *= 0.8
         return True
 

@@ -17,7 +17,7 @@ from holdback.engine.arguments import drawn
 from holdback.engine.outcome import Outcome
 from holdback.engine.run import Run
 from holdback.search.strategies.resources import Resources
-from holdback.search.strategy import LONG_PAUSES, Choices, begin_like
+from holdback.search.strategy import LONG_PAUSES, Choices, after_timers, begin_like
 
 _MOST_TIMERS = 20
 # It takes a third of a run's actions, and at least enough for one whole race.
@@ -75,7 +75,7 @@ class _Choices:
     def _all_actions(self) -> Iterator[bool]:
         random, run = self._random, self._run
         warm_up = _WARM_UP
-        while any(map(run.can_call, run.definition.rules.values())):
+        while run.callable_rules():
             self._stopped = random.choice(list(run.definition.rules))
             yield from self._calls(random.choice(warm_up), likeness=0)
             yield from self._calls(1, likeness=1, is_stopped=True)
@@ -106,7 +106,7 @@ class _Choices:
         """``likeness`` is the chance that each is of the stopped call's rule."""
         random, run = self._random, self._run
         for _ in range(count):
-            if not (names := [n for n, rule in run.definition.rules.items() if run.can_call(rule)]):
+            if not (names := run.callable_rules()):
                 return
             others = [each for each in names if each != self._stopped] or names
             is_alike = self._stopped in names and random.random() < likeness
@@ -122,9 +122,7 @@ class _Choices:
                 for key, value in self._last.items()
                 if random.random() < self._loyalty[key]
             }
-            run.call(s.call(name, **kept), fresh=True)
-            step = run.outcome.actions[-1].step
-            assert isinstance(step, s.call)
+            step = run.call(s.call(name, **kept), fresh=True)
             self._last |= {k: v for k, v in step.arguments.items() if isinstance(v, drawn)}
             yield True
             is_busy = not is_left_asleep and any(n.unfinished() for n in run.world.nodes.values())
@@ -135,6 +133,5 @@ class _Choices:
             self._stop_at = -1
 
     def _advance(self, seconds: float) -> bool:
-        timers = itertools.count(-_MOST_TIMERS)
-        self._run.advance(seconds, lambda: next(timers) >= 0)
+        self._run.advance(seconds, after_timers(_MOST_TIMERS))
         return True

@@ -3,6 +3,8 @@
 A bug needs its few departures and little else, so no run has some of everything.
 """
 
+import math
+from dataclasses import dataclass
 from random import Random
 
 from holdback.core.steps import FAULT_STEPS, FAULTS, OCCASIONAL_FAULTS
@@ -15,6 +17,17 @@ _SUREST = 0.7
 _STANDING = ("partition", "clock_skew")
 
 
+@dataclass(slots=True)
+class Aim:
+    site: Site
+    # Each departure that an arrival there may meet, with the chances added up.
+    odds: list[tuple[str, float]]
+    total: float
+    # What those are divided by, and how that grows with each arrival.
+    divisor: float = 1
+    growth: float = 0
+
+
 class Plan:
     def __init__(
         self, random: Random, definition: Definition, sites: Sites, most: int, like: Outcome | None
@@ -22,6 +35,7 @@ class Plan:
         """With ``like``, looks for a simpler failure near that one, with fewer faults."""
         self._random, self._sites = random, sites
         self._favour: dict[tuple[str, str], float] = {}
+        self._aims: dict[Site, Aim] = {}
         self.length = most if like else random.randint(min(most, max(3, most // 6)), most)
         mix = random.choice(((1,), (0.1, 1, 1, 3), (0.02, 1)))
         self.rule_weights = {name: random.choice(mix) for name in definition.rules}
@@ -29,7 +43,7 @@ class Plan:
         # Whether a call that sleeps is given its time before anything else happens.
         self.is_patient = random.random() < 0.5
         # Whether the first use of each thing is the likeliest to be hit: it creates or claims it.
-        self.is_early = random.random() < 0.5
+        self._is_early = random.random() < 0.5
         self.one_at_a_time = like is None and random.random() < 0.6
         self.faults: set[str] = set()
         # One of those that the run is about.
@@ -76,8 +90,9 @@ class Plan:
             self._favour[departure, name] = self._random.expovariate(1)
         return self._favour[departure, name]
 
-    def odds(self, site: Site) -> list[tuple[str, float]]:
-        """Each departure that an arrival there may meet, with the chances added up."""
+    def aim_at(self, site: Site) -> Aim:
+        if site in self._aims:
+            return self._aims[site]
         odds, total = [], 0.0
         if self.dormant_task in (None, site.task):
             for kind, budget in self._budget.items():
@@ -86,4 +101,8 @@ class Plan:
                     chance *= budget * self._favoured(kind, site.operation)
                     total += min(_SUREST, chance) * (1 - total)
                     odds.append((kind, total))
-        return odds
+        aim = self._aims[site] = Aim(site, odds, total)
+        if self._is_early:  # the odds of the nth arrival fall as 1/n, and add up as before
+            usual = max(1, self._sites.usual_arrivals(site))
+            aim.divisor, aim.growth = 0, (1 + math.log(usual)) / usual
+        return aim

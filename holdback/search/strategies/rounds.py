@@ -3,8 +3,6 @@
 An order then says which of the stopped tasks goes on, until none is left.
 """
 
-import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import Protocol
@@ -18,7 +16,7 @@ from holdback.engine.arguments import drawn
 from holdback.engine.outcome import Outcome
 from holdback.engine.run import Run
 from holdback.search.strategies.resources import Resource, Resources, is_a_gate, operation_of
-from holdback.search.strategy import LONG_PAUSES, PAUSES, Choices, begin_like
+from holdback.search.strategy import LONG_PAUSES, PAUSES, Choices, after_timers, begin_like
 
 # In one round.
 _MOST_GATES, _MOST_TIMERS = 200, 20
@@ -34,10 +32,6 @@ class Order(Protocol):
 
 
 MakeOrder = Callable[[Random, Resources, Resource], Order]
-
-
-def _is_spent(timers: Iterator[int]) -> bool:
-    return next(timers) >= 0
 
 
 class InRounds:
@@ -118,8 +112,7 @@ class Rounds:
         count = random.choice((1, 2, 2, 2, 3, 3, 4, random.randint(1, max(1, self._left))))
         likeness, self.first_call = random.choice((0, 0.5, 1)), None
         for number in range(min(count + (first is not None and count == 1), self._left)):
-            names = [name for name, rule in run.definition.rules.items() if run.can_call(rule)]
-            if not names:
+            if not (names := run.callable_rules()):
                 return
             is_given = first is not None and number == 0
             repeats = first is not None and first.rule in names
@@ -133,9 +126,7 @@ class Rounds:
                 for key, value in (first.arguments.items() if first else ())
                 if isinstance(value, drawn) and (is_given or random.random() < 0.6)
             }
-            run.call(s.call(name, **kept), fresh=True)
-            step = run.outcome.actions[-1].step
-            assert isinstance(step, s.call)
+            step = run.call(s.call(name, **kept), fresh=True)
             first, self._left = first or step, self._left - 1
             yield True
 
@@ -158,8 +149,8 @@ class Rounds:
                 yield from self._pause(random.choice(LONG_PAUSES))
             elif held and self._left > 1 and run.clock.was_read and random.random() < stall_odds:
                 # A lease runs out under its holder, and others come.
-                self._left, stall_odds, left = self._left - 1, 0, itertools.count(-_MOST_TIMERS)
-                run.advance(random.choice(LONG_PAUSES), functools.partial(_is_spent, left))
+                self._left, stall_odds = self._left - 1, 0
+                run.advance(random.choice(LONG_PAUSES), after_timers(_MOST_TIMERS))
                 yield True
                 yield from self._calls()
                 continue
@@ -178,8 +169,8 @@ class Rounds:
             yield True
 
     def _pause(self, seconds: float) -> Iterator[bool]:
-        run, timers = self._run, itertools.count(-_MOST_TIMERS)
+        run, is_long = self._run, after_timers(_MOST_TIMERS)
         if self._left > 0 and not run.traps.holding:
             self._left -= 1
-            run.advance(seconds, lambda: next(timers) >= 0 or run.traps.holding > 0)
+            run.advance(seconds, lambda: is_long() or run.traps.holding > 0)
             yield True

@@ -1,6 +1,5 @@
 """What a search learns from its runs: the kinds of point there are, and which of them race."""
 
-import math
 from collections import Counter, deque
 from dataclasses import dataclass
 
@@ -120,7 +119,10 @@ class Sites:
         if departure not in self._shares:
             self._shares[departure] = self._share_out(departure)
         share = self._shares[departure].get(site, 0.02 * bool(site.weight(departure)))
-        return share / max(0.1, site.arrivals / self.aimed_runs)
+        return share / max(0.1, self.usual_arrivals(site))
+
+    def usual_arrivals(self, site: Site) -> float:
+        return site.arrivals / self.aimed_runs
 
     def _share_out(self, departure: str) -> dict[Site, float]:
         weights = {site: site.weight(departure) for site in self.all.values()}
@@ -133,8 +135,3 @@ class Sites:
             weights[site] /= len(callers) ** 0.5 if site.task in callers else 1
         total = sum(weights.values()) or 1
         return {site: weight / total for site, weight in weights.items()}
-
-    def early_scale(self, site: Site) -> float:
-        """With the odds of its nth arrival divided by n and by this, they add up as before."""
-        usual = max(1, site.arrivals / self.aimed_runs)
-        return (1 + math.log(usual)) / usual

@@ -102,9 +102,8 @@ class ServiceRequest(AwsRequest[AWSResponse]):
 
     def describe(self, reply: AWSResponse) -> str:
         if reply.status_code >= 400 and reply.content.startswith(b"{"):
-            return str(json.loads(reply.content).get("__type", reply.status_code)).rpartition("#")[
-                2
-            ]
+            kind = json.loads(reply.content).get("__type", reply.status_code)
+            return str(kind).rpartition("#")[2]
         return str(reply.status_code)
 
     def error_reply(self, error: str) -> AWSResponse:

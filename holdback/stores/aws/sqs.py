@@ -35,9 +35,8 @@ class SqsRequest(ServiceRequest):
         return self.state.account.backend("sqs", self.region).queues.get(self.subject)
 
     def about(self) -> str:
-        return str(self.params.get("QueueUrl") or self.params.get("QueueName", "")).rpartition("/")[
-            2
-        ]
+        queue = self.params.get("QueueUrl") or self.params.get("QueueName", "")
+        return str(queue).rpartition("/")[2]
 
     def touches(self) -> tuple[Regions, Regions]:
         touched = (regions.key(self.store, self.subject),)

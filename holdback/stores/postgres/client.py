@@ -46,9 +46,8 @@ def _connect(real: Any, cls: Any, conninfo: str = "", **kwargs: Any) -> Any:
 
 def _open(task: Task, cls: Any, conninfo: str) -> Any:
     asked = conninfo_to_dict(conninfo)
-    database = list(task.scheduler.state(Databases).by_address.values())[
-        int(str(asked["port"])) - 1
-    ]
+    databases = list(task.scheduler.state(Databases).by_address.values())
+    database = databases[int(str(asked["port"])) - 1]
     libpq.Connect(psycopg.OperationalError).send(task)
     pgconn, session = _new_session(task, database, libpq.settings_of(asked))
     connection = cls(pgconn)

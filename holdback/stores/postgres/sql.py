@@ -7,8 +7,8 @@ TIMEOUTS: tuple[str, ...] = (
     "lock_timeout",
     "statement_timeout",
     "idle_in_transaction_session_timeout",
+    "idle_session_timeout",
 )
-TIMEOUTS += ("idle_session_timeout",)
 _NAMES = "|".join(TIMEOUTS)
 _TOKEN = re.compile(
     rf"""

@@ -139,7 +139,8 @@ class _Command(Request[Any]):
             self.detail = {"parameters": " ".join(resp.summary(each) for each in rest)}
 
     def touches(self) -> tuple[Regions, Regions]:
-        space, touched = self._session.store.space, ([], [])  # type: tuple[Any, Any]
+        space = self._session.store.space
+        touched: tuple[list[Any], list[Any]] = ([], [])
         for keys, writes, _ in self._uses:
             named = (regions.key(space, key.decode("latin-1")) for key in keys or ())
             touched[writes].extend([regions.whole(space)] if keys is None else named)

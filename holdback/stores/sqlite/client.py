@@ -44,7 +44,7 @@ _RETRY_EVERY = 0.1
 @functools.lru_cache(maxsize=2048)
 def _describe(sql: str) -> tuple[str, str, bool]:
     text = " ".join(sql.split()).rstrip(";")
-    word = re.match(r"(?:[\s;]+|--[^\n]*|/\*.*?\*/)*(\w*)", sql, re.DOTALL)
+    word = re.match(rf"{existing.PREAMBLE}(\w*)", sql, re.DOTALL)
     verb = word[1].upper() if word else ""
     changes = verb == "WITH" and re.search(
         r"\b(INSERT|REPLACE|UPDATE|DELETE)\b", sql, re.IGNORECASE
@@ -98,10 +98,7 @@ def _statement(
     scheduler = task.scheduler
     state = scheduler.state(Databases)
     tracked = state.of(task, connection)
-    if tracked.thread is not None and tracked.thread[0] is not opening.thread_of(task):
-        raise sqlite3.ProgrammingError(
-            "SQLite objects created in a thread can only be used in that same thread."
-        )
+    tracked.check_thread(task)
     _, verb, writes = _describe(sql)
     is_idle_commit = verb == "COMMIT" and connection.total_changes == tracked.committed_changes
     event = task.reach(_point(sql, tracked.spaces, is_idle_commit))

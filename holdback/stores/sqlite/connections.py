@@ -16,6 +16,7 @@ from holdback.adapter import (
     Task,
     acting_as,
     is_copied,
+    is_own_thread,
     is_real,
     may_change,
     world_path,
@@ -43,6 +44,11 @@ def _space(path: str) -> str:
     return world_path(path) or os.path.basename(path) or _MEMORY
 
 
+def thread_of(task: Task) -> Task | None:
+    # Boots and calls stand for the process's main thread, however many of them overlap.
+    return task if is_own_thread(task) else None
+
+
 class Tracked:
     def __init__(self, connection: Connection, path: str, timeout: float) -> None:
         try:
@@ -66,6 +72,12 @@ class Tracked:
         self.existing: dict[int, str] = {}
         # For a database in memory from before the run: what to put back afterwards.
         self.original: Connection | None = None
+
+    def check_thread(self, task: Task) -> None:
+        if self.thread is not None and self.thread[0] is not thread_of(task):
+            raise sqlite3.ProgrammingError(
+                "SQLite objects created in a thread can only be used in that same thread."
+            )
 
     def keep_original(self, connection: Connection) -> None:
         self.original = Unsimulated(":memory:")

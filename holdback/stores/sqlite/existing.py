@@ -12,7 +12,8 @@ from typing import Any
 from holdback.adapter import Task, escape
 
 _execute = sqlite3.Cursor.execute
-_PREAMBLE = re.compile(r"(?:[\s;]+|--[^\n]*|/\*.*?\*/)*", re.DOTALL)
+# What may come before a statement's first word.
+PREAMBLE = r"(?:[\s;]+|--[^\n]*|/\*.*?\*/)*"
 # These write without a write transaction. Their first operand need not name the database.
 _REWRITES = ("Vacuum", "IncrVacuum", "Checkpoint", "SqlExec")
 _ASKS_ONLY = -1
@@ -36,7 +37,7 @@ def refuse_writes(
     task: Task, connection: sqlite3.Connection, existing: dict[int, str], sql: str, parameters: Any
 ) -> None:
     """Raises what the statement would raise, if it does not compile."""
-    statement = _PREAMBLE.sub("", sql, 1)
+    statement = re.sub(PREAMBLE, "", sql, count=1, flags=re.DOTALL)
     if not statement or statement[:7].upper() == "EXPLAIN":
         return
     program = _execute(sqlite3.Cursor(connection), f"EXPLAIN {statement}", parameters).fetchall()

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qs, quote, unquote_to_bytes, urlsplit
 
 from holdback.adapter import Task, escape, native_path
+from holdback.stores.sqlite.existing import PREAMBLE
 
 _execute = Cursor.execute
 _COMPANIONS = ("-journal", "-wal", "-shm")
 _NAMES_A_FILE = re.compile(
-    r"((?:[\s;]+|--[^\n]*|/\*.*?\*/)*(?:ATTACH\b(?:\s+DATABASE\b)?|VACUUM\b.*?\bINTO\b))"
+    rf"({PREAMBLE}(?:ATTACH\b(?:\s+DATABASE\b)?|VACUUM\b.*?\bINTO\b))"
     r"(.*?)(\bAS\b\s*(?:\w+|\"[^\"]*\"|'[^']*'|`[^`]*`|\[[^]]*\]))?[\s;]*",
     re.DOTALL | re.IGNORECASE,
 )

@@ -1,10 +1,9 @@
 """Errors that sqlite3 raises for misuse, where simulating it would otherwise lose them."""
 
-import sqlite3
 from sqlite3 import Connection, Cursor
 from typing import Any
 
-from holdback.adapter import Patch, Task, is_own_thread, register, simulate
+from holdback.adapter import Patch, Task, register, simulate
 from holdback.stores.sqlite import client  # noqa: F401  (its patches go under these)
 from holdback.stores.sqlite.connections import Databases
 
@@ -17,13 +16,9 @@ _OF_CURSOR = "close fetchone fetchmany fetchall"
 
 
 def _check_thread(task: Task, connection: Connection) -> None:
-    tracked = task.scheduler.state(Databases).connections.get(id(connection))
-    if tracked is None or tracked.thread is None or tracked.get() is not connection:
-        return
-    if task.process.alive and tracked.thread[0] is not (task if is_own_thread(task) else None):
-        raise sqlite3.ProgrammingError(
-            "SQLite objects created in a thread can only be used in that same thread."
-        )
+    tracked = task.scheduler.state(Databases).find(connection)
+    if tracked is not None and task.process.alive:
+        tracked.check_thread(task)
 
 
 def _of_connection(task: Task, real: Any, connection: Any, /, *args: Any, **kwargs: Any) -> Any:

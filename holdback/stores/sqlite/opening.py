@@ -5,16 +5,14 @@ from sqlite3 import Connection
 from typing import Any
 
 from holdback.adapter import (
-    Task,
     acting_as,
     current_scheduler,
     current_task,
-    is_own_thread,
     is_real,
     wake_all,
 )
 from holdback.stores.sqlite import locations
-from holdback.stores.sqlite.connections import Databases, WeakConnection
+from holdback.stores.sqlite.connections import Databases, WeakConnection, thread_of
 from holdback.stores.sqlite.functions import Unsimulated
 
 
@@ -83,8 +81,3 @@ def initialize(real: Any, connection: Connection, *args: Any, **kwargs: Any) -> 
 def _has_content(path: str) -> bool:
     with acting_as(None):
         return os.path.isfile(path) and os.path.getsize(path) > 0
-
-
-def thread_of(task: Task) -> Task | None:
-    # Boots and calls stand for the process's main thread, however many of them overlap.
-    return task if is_own_thread(task) else None
