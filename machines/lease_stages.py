@@ -1,4 +1,4 @@
-"""Each stage of the leased fixtures, among the files that its authors were looking at then.
+"""Each stage of the leased fixtures, among the test files that show its fault.
 
 An early stage has the later stages' faults too, so the whole suite would show any one of them.
 """

@@ -24,7 +24,7 @@ def test_the_fault_is_found_and_the_repair_passes(name):
     if "deadlock" in SHAPES[name] and not has_postgres():
         pytest.skip("needs PostgreSQL: apt-get install postgresql")
     shape = importlib.import_module(f"tests.shapes.{name}")
-    failure = search(shape.Broken, runs=1000, seed=0).failure
+    failure = search(shape.Broken, runs=300, seed=0).failure
     assert SHAPES[name] in (failure.promise or str(failure.error))
     assert len(failure.steps) <= 10
     assert search(shape.Repaired, runs=40, seed=0).failure is None

@@ -143,7 +143,7 @@ class Stage4(Stage3):
 
 
 class Final(Stage4):
-    """The authors' last design: shared leases again, and the id is still restored."""
+    """Shared leases again, and the id is still restored."""
 
     migrations_share_the_lease = True
 

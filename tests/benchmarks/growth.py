@@ -3,7 +3,6 @@
 import contextlib
 import socket
 import sys
-import threading
 import time
 import types
 
@@ -16,18 +15,11 @@ from machines.alarms import Alarms
 from tests.benchmarks import stores
 from tests.benchmarks.costs import one_run, signals, statements
 from tests.benchmarks.measuring import around, medians, print_table, sized
-
-
-def in_threads(bodies):
-    threads = [threading.Thread(target=body) for body in bodies]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+from tests.helpers import in_threads
 
 
 def with_tasks(count):
-    return one_run(lambda _: in_threads(lambda n=n: time.sleep(1 + n % 7) for n in range(count)))
+    return one_run(lambda _: in_threads(*(lambda n=n: time.sleep(1 + n % 7) for n in range(count))))
 
 
 def with_keys(count):
@@ -62,7 +54,7 @@ def with_shared_variables(count):
 
     def program(_):
         shared = types.SimpleNamespace(**{f"v{number}": 0 for number in range(count)})
-        in_threads([lambda: scope["add"](shared)] * 2)
+        in_threads(*[lambda: scope["add"](shared)] * 2)
 
     return lambda: search(around(program), runs=10, seed=0)
 

@@ -96,7 +96,7 @@ def test_built_in_functions_of_another_size_are_refused(monkeypatch):
     [
         ("_HEAD", cpython._check_builtin_layout),
         ("_TP_FLAGS_OFFSET", cpython._check_type_layout),
-        ("_IMMUTABLE_TYPE", cpython._check_type_layout),
+        ("IMMUTABLE_TYPE", cpython._check_type_layout),
         ("_SLOT_SETATTRO", cpython._check_type_layout),
     ],
 )
