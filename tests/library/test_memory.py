@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import types
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 from unittest import mock
@@ -317,6 +318,26 @@ def test_an_import_that_depends_on_its_process_is_made_in_each(modules):
         M = machine(nodes=TWO, boot=boot, ask=lambda app: app)
         assert results(M, [call("ask"), call("ask_2")]) == expected
     assert not {"configured", "models"} & sys.modules.keys()
+
+
+def test_a_seed_repeats_its_search_once_the_library_is_known(modules):
+    source = """
+        import time
+        TAKEN = []
+        def take():
+            TAKEN.append(1)
+            time.sleep(1)
+            assert len(TAKEN) < 6
+    """
+    modules(installed=True, taking=source)
+    M = machine(nodes=TWO, take=lambda _: importlib.import_module("taking").take())
+    first, second = (search(M, seed=3) for _ in range(2))
+    assert (first.runs, first.failure.steps) == (second.runs, second.failure.steps)
+
+
+def test_a_finalizer_of_a_lasting_object_ends_with_its_process():
+    M = machine(run=lambda _: weakref.finalize(Tag, print))
+    assert not results(M, [call("run")])[0].alive
 
 
 TICKS = []

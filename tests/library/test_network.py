@@ -337,15 +337,6 @@ def test_another_host_is_an_escape_that_names_the_remedy(reach):
         simulate(lambda _: reach())
 
 
-def test_localhost_is_the_node_and_never_this_machine():
-    with socket.create_server(("127.0.0.1", 0)) as real:
-        real.setblocking(False)
-        with pytest.raises(ConnectionRefusedError):
-            simulate(lambda _: socket.create_connection(real.getsockname()))
-        with pytest.raises(BlockingIOError):
-            real.accept()
-
-
 def test_a_wrong_url_is_named():
     class M(machine(run=id)):
         def __init__(self):

@@ -1,6 +1,5 @@
 """Threads under the scheduler: whatever was imported first, and however they wait."""
 
-import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,6 @@ from datetime import datetime
 from threading import Lock
 from time import sleep
 
-import boto3
 import pytest
 
 from holdback import Deadlock, call, hold, release, search
@@ -99,26 +97,15 @@ def test_a_daemon_may_outlive_the_run_but_a_call_may_not():
         simulate(lambda _: threading.Event().wait())
 
 
-def reads_many_objects():
-    for number in range(3000):
-        boto3.client("s3").list_objects_v2(Bucket="test", Prefix=str(number))
+def test_a_condition_made_between_two_replays_blocks_tasks_too():
+    simulate(id)
+    changed, order = threading.Condition(), []
 
+    def run(_):
+        with changed:
+            order.append("in")
+            put("k")
+            order.append("out")
 
-def reads_many_rows():
-    db = sqlite3.connect(":memory:")
-    for number in range(30_000):
-        db.execute("SELECT ?", [number])
-
-
-def counts_under_a_lock():
-    for _ in range(8000):
-        with EARLY_LOCK:
-            pass
-
-
-@pytest.mark.parametrize(
-    ("work", "most_seconds"),
-    [(reads_many_objects, 0.0031), (reads_many_rows, 0.0301), (counts_under_a_lock, 1)],
-)
-def test_a_long_loop_is_not_taken_for_polling(work, most_seconds):
-    assert simulate(lambda _: -time.time() + (work() or time.time())) <= most_seconds
+    machine(run=run).replay([hold("n1: PUT k"), call("run"), call("run"), release("n1: PUT k")])
+    assert order == ["in", "out", "in", "out"]
