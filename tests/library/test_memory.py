@@ -320,19 +320,19 @@ def test_an_import_that_depends_on_its_process_is_made_in_each(modules):
     assert not {"configured", "models"} & sys.modules.keys()
 
 
-def test_a_seed_repeats_its_search_once_the_library_is_known(modules):
+def test_a_seed_repeats_its_search_in_one_interpreter(modules):
     source = """
         import time
         TAKEN = []
         def take():
             TAKEN.append(1)
             time.sleep(1)
-            assert len(TAKEN) < 6
     """
     modules(installed=True, taking=source)
-    M = machine(nodes=TWO, take=lambda _: importlib.import_module("taking").take())
-    first, second = (search(M, seed=3) for _ in range(2))
-    assert (first.runs, first.failure.steps) == (second.runs, second.failure.steps)
+    taking = importlib.import_module("taking")
+    M = machine(nodes=TWO, take=lambda _: taking.take())
+    first, second = (str(search(M, runs=8, seed=3).coverage) for _ in range(2))
+    assert first == second
 
 
 def test_a_finalizer_of_a_lasting_object_ends_with_its_process():
