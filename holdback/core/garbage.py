@@ -20,20 +20,18 @@ from holdback.core.scheduler import Process, Task
 
 # Times the peak memory at which each of those two stages begins.
 _SPARING, _UNSPARING = 1.3, 2.5
-# A run that freed fewer objects than this grew for another reason, such as an import.
+# A run that freed fewer objects than this grew for another reason.
 _PILE = 5000
-# Growth below this is mostly a first run's imports.
-_LEAST_KILOBYTES = 120_000
 
 
 def _peak_memory() -> int:
-    return max(_LEAST_KILOBYTES, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 class Collector:
     def __init__(self) -> None:
         self._runs = itertools.count(1)
-        self._baseline = 0
+        self._baseline = self._modules = 0
         # For this run: the oldest generation that has its objects, and how many were freed.
         self._generation = self._freed = 0
         self._is_ending = False
@@ -47,7 +45,7 @@ class Collector:
         was_enabled = gc.isenabled()
         gc.disable()
         gc.collect(0)
-        self._baseline = _peak_memory()
+        self._baseline, self._modules = _peak_memory(), len(sys.modules)
         gc.callbacks.append(self._around_collection)
         try:
             yield
@@ -57,7 +55,9 @@ class Collector:
 
     def watch_memory(self) -> None:
         """Call this now and then, from any thread."""
-        if active.scheduler is not None and _peak_memory() > self._baseline * _SPARING:
+        if len(sys.modules) > self._modules and not gc.isenabled():  # imports leave no pile
+            self._baseline, self._modules = _peak_memory(), len(sys.modules)
+        elif active.scheduler is not None and _peak_memory() > self._baseline * _SPARING:
             gc.enable()
 
     def end_run(self) -> None:

@@ -209,6 +209,7 @@ def test_garbage_is_collected_within_a_run_that_grows(monkeypatch, growth, is_sp
 
     def run(_):
         watched = weakref.ref(Finalised(log))
+        garbage.collector.watch_memory()
         peak[0] *= growth
         garbage.collector.watch_memory()
         for _ in range(20_000):
