@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import statistics
 import subprocess
@@ -15,12 +16,12 @@ from tests.helpers import ROOT, environment
 COMMIT = "157b42a"
 
 
-def _in(tree, *args):
+def _in(tree, *args, statuses=(0,)):
     settings = {"PYTHONPATH": str(tree), "PYTHONDONTWRITEBYTECODE": ""}
     done = subprocess.run(
         [sys.executable, *args], cwd=tree, env=environment(**settings), capture_output=True
     )
-    assert done.returncode == 0, (done.stdout + done.stderr).decode()[-3000:]
+    assert done.returncode in statuses, (done.stdout + done.stderr).decode()[-3000:]
     return done.stdout
 
 
@@ -63,17 +64,18 @@ def suite():
     """The release's own machines and tests, on each library."""
     chosen = sized("stateful", "stateful_alarms")
 
-    def seconds(tree):
-        began = children_seconds()
-        _in(tree, "-m", "pytest", "-k", chosen, *tree.glob("tests/test_stateful_*"))
-        return children_seconds() - began
+    def timed(tree):
+        """A search that finds its bug on the release's seed may miss it now, so tests may fail."""
+        began, files = children_seconds(), tree.glob("tests/test_stateful_*")
+        said = _in(tree, "-m", "pytest", "-k", chosen, *files, statuses=(0, 1)).decode()
+        return children_seconds() - began, re.search(r"= (.*) in ", said.splitlines()[-1])[1]
 
     with released_tree() as released:
-        before = seconds(released)
+        before, tally_before = timed(released)
         shutil.rmtree(released / "holdback")
         shutil.copytree(ROOT / "holdback", released / "holdback")
-        now = seconds(released)
+        now, tally = timed(released)
     print_table(
         [f"`pytest -k {chosen}`: now, s", f"{COMMIT}, s", "Ratio"],
-        [(f"{now:.0f}", f"{before:.0f}", f"{now / before:.2f}")],
+        [(f"{now:.0f} ({tally})", f"{before:.0f} ({tally_before})", f"{now / before:.2f}")],
     )
