@@ -34,7 +34,7 @@ RECIPES = [
     Recipe(
         Case("fastapi==0.170.9", "", None, needs="httpx"), "fastapi_bank", "FastAPI", ["assert"]
     ),
-    finding("limits==5.8.0", "packaging", "assert", "assert"),
+    finding("limits==5.8.0", "packaging", "assert", "assert", "assert"),
     finding("diskcache==5.6.4", "", "No order"),
     finding("apscheduler==3.11.4", "tzlocal", "JobLookupError"),
     finding("pysyncobj==0.3.17", "", "ValueError"),

@@ -1,5 +1,6 @@
 """MemoryStorage admits 3 hits under a limit of 2."""
 
+import sys
 import threading
 import time
 from collections import Counter
@@ -31,5 +32,20 @@ def confirm(name):
         assert [*admitted, first.result()] == [True] * 3
 
 
+def confirm_moving_window():
+    """Each thread makes its own lock for the new key, and then counts before any has added."""
+    limiter = strategies.MovingWindowRateLimiter(storage.MemoryStorage())
+    meeting_places = (threading.RLock.__code__, storage.memory.Entry.__init__.__code__)
+    barrier = threading.Barrier(3, timeout=30)
+
+    def meet(frame, event, _):
+        if event == "call" and frame.f_code in meeting_places:
+            barrier.wait()
+
+    with ThreadPoolExecutor(3, initializer=sys.setprofile, initargs=[meet]) as pool:
+        assert all(pool.map(limiter.hit, [parse("2/hour")] * 3, "kkk"))
+
+
+confirm_moving_window()
 confirm("fixed-window")
 confirm("sliding-window-counter")
