@@ -1,5 +1,6 @@
 """`make field`: every case must reach its verdict within its runs, for each of its seeds."""
 
+import os
 import sys
 
 import conftest  # noqa: F401  (dummy credentials)
@@ -9,6 +10,7 @@ from tests.searches import fresh_processes, judge
 
 
 def main():
+    os.environ["PYTHONHASHSEED"] = "0"  # for the workers: some packages walk sets of strings
     cases = [case for case in CASES if all(word in str(case) for word in sys.argv[1:])]
     wrong = 0
     recipes = [each for each in RECIPES if all(word in str(each) for word in sys.argv[1:])]

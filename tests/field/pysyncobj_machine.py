@@ -16,7 +16,9 @@ NAMES = ("n1", "n2", "n3")
 class Ledger(SyncObj):
     def __init__(self, node):
         others = [f"{name}:4321" for name in NAMES if name != node.name]
-        conf = SyncObjConf(journalFile=str(node.disk / "journal"))
+        # Without a dump file, what a compaction takes from the journal is kept in memory alone.
+        files = {"journalFile": str(node.disk / "journal"), "fullDumpFile": str(node.disk / "dump")}
+        conf = SyncObjConf(**files, useFork=False)
         super().__init__(f"{node.name}:4321", others, conf)
         self.entries = []
 
