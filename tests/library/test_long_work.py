@@ -51,7 +51,7 @@ def reads_many_objects():
 
 def reads_many_rows():
     db = sqlite3.connect(":memory:")
-    for number in range(10_000):
+    for number in range(30_000):
         db.execute("SELECT ?", [number])
 
 
@@ -81,6 +81,13 @@ def test_a_finite_loop_finishes_in_next_to_no_time(work):
     requests = sum(bool(e.point.store) and e.point.phase == "request" for e in outcome.trace)
     assert outcome.seconds == 0
     assert 0 < M.calls[0].result < requests * 1e-6 + 0.002
+
+
+@pytest.mark.parametrize(
+    ("work", "most_seconds"), [(reads_many_objects, 0.0031), (reads_many_rows, 0.0301)]
+)
+def test_a_long_loop_of_requests_takes_only_their_time(work, most_seconds):
+    assert simulate(lambda _: -time.time() + (work() or time.time())) <= most_seconds
 
 
 def waits_for_a_time():

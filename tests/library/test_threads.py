@@ -30,8 +30,7 @@ def test_names_bound_at_import_are_simulated():
     assert simulate(run) == (1, 0)
 
 
-@pytest.mark.parametrize("lock", [EARLY_LOCK, EARLY_CONDITION])
-def test_a_lock_made_at_import_blocks_tasks_and_is_free_after_the_run(lock):
+def assert_calls_take_turns(lock):
     order = []
 
     def run(_):
@@ -42,6 +41,11 @@ def test_a_lock_made_at_import_blocks_tasks_and_is_free_after_the_run(lock):
 
     machine(run=run).replay([hold("n1: PUT k"), call("run"), call("run"), release("n1: PUT k")])
     assert order == ["in", "out", "in", "out"]
+
+
+@pytest.mark.parametrize("lock", [EARLY_LOCK, EARLY_CONDITION])
+def test_a_lock_made_at_import_blocks_tasks_and_is_free_after_the_run(lock):
+    assert_calls_take_turns(lock)
     machine(run=lambda _: lock.acquire()).replay([call("run")])
     assert lock.acquire(blocking=False)
     lock.release()
@@ -99,13 +103,4 @@ def test_a_daemon_may_outlive_the_run_but_a_call_may_not():
 
 def test_a_condition_made_between_two_replays_blocks_tasks_too():
     simulate(id)
-    changed, order = threading.Condition(), []
-
-    def run(_):
-        with changed:
-            order.append("in")
-            put("k")
-            order.append("out")
-
-    machine(run=run).replay([hold("n1: PUT k"), call("run"), call("run"), release("n1: PUT k")])
-    assert order == ["in", "out", "in", "out"]
+    assert_calls_take_turns(threading.Condition())
